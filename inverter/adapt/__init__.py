@@ -1,0 +1,6 @@
+"""Any attention layer -> one interface."""
+
+from inverter.adapt.blueprint import Attention, make_blueprint
+from inverter.adapt.mixer import Blueprint, Mixer
+
+__all__ = ["Attention", "Blueprint", "Mixer", "make_blueprint"]

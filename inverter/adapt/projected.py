@@ -1,0 +1,33 @@
+"""The projections that turn a kernel `f(q, k, v)` into a layer."""
+
+from torch import Tensor, nn
+
+from inverter.adapt.mixer import Mixer
+from inverter_variants import Kernel, Variant
+
+
+class ProjectedKernel(Mixer):
+    def __init__(self, kernel: Kernel, dim: int, heads: int) -> None:
+        super().__init__()
+        self.kernel = kernel
+        self.heads = heads
+        self.to_qkv = nn.Linear(dim, 3 * dim)
+        self.to_out = nn.Linear(dim, dim)
+
+    def project(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """q, k and v as (batch, heads, tokens, head size) views of one matrix product."""
+        q, k, v = self.to_qkv(tokens).unflatten(-1, (3, self.heads, -1)).unbind(2)
+        return q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.to_out(self.kernel(*self.project(tokens)).transpose(1, 2).flatten(2))
+
+
+class BuiltIn(ProjectedKernel):
+    def __init__(self, variant: Variant, dim: int, heads: int) -> None:
+        super().__init__(variant.kernel, dim, heads)
+        self.variant = variant
+
+    def weights(self, tokens: Tensor, rows: slice) -> Tensor:
+        q, k, _ = self.project(tokens)
+        return self.variant.weights(q, k, rows).mean(dim=1)

@@ -1,0 +1,115 @@
+"""The inverted network: tokens, blocks and a linear head."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from inverter.adapt import Blueprint
+from inverter.errors import InverterError
+from inverter.model.block import Block
+from inverter.model.dropout import Dropout
+from inverter.model.tokens import Tokens
+from inverter.model.window import Window, standardise
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """invert()'s arguments, apart from the attention, with every default filled in."""
+
+    lookback: int
+    horizon: int
+    dim: int
+    heads: int
+    depth: int
+    ff_dim: int
+    dropout: float
+    patch: int | None
+    normalize: bool
+    linear_path: bool
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients, with every submodule's mode put back afterwards."""
+    modes = [(part, part.training) for part in module.modules()]
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for part, mode in modes:
+            part.training = mode
+
+
+class InvertedModel(nn.Module):
+    """(batch, lookback, variates) -> (batch, horizon, variates), for any number of variates.
+
+    `offset`, where a method takes it, is (batch or 1, variates, dim) and is added to each variate's tokens. It
+    carries what the caller knows about a variate beyond its values, such as its identity.
+    """
+
+    def __init__(self, blueprint: Blueprint, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = shape = architecture
+        self.attention_name = blueprint.name
+        self.built_in = blueprint.built_in
+        self.map_kind = blueprint.map_kind
+        self.tokens = Tokens(shape.lookback, shape.patch, shape.dim)
+        self.dropout = Dropout(shape.dropout)
+        patched = self.tokens.patches > 1
+        self.blocks = nn.ModuleList(Block(blueprint, shape.ff_dim, shape.dropout, patched) for _ in range(shape.depth))
+        self.norm = nn.LayerNorm(shape.dim)
+        self.head = nn.Linear(self.tokens.patches * shape.dim, shape.horizon)
+        self.linear_path = nn.Parameter(torch.zeros(shape.horizon, shape.lookback)) if shape.linear_path else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        window = self.standardise(x)
+        return window.restore(self.predict(window)).to(x.dtype)
+
+    def attention_maps(self, x: Tensor) -> Tensor:
+        """(batch, depth, variates, variates) in eval mode. Row i says whom variate i draws on; see `map_kind`."""
+        with evaluating(self):
+            return next(self.map_rows(self.standardise(x)))
+
+    def standardise(self, x: Tensor) -> Window:
+        lookback = self.architecture.lookback
+        if not isinstance(x, Tensor) or not x.is_floating_point():
+            got = x.dtype if isinstance(x, Tensor) else type(x).__name__
+            raise InverterError(f"Expected a floating-point tensor, got {got}.")
+        if x.ndim != 3 or x.shape[1] != lookback or x.shape[0] == 0 or x.shape[2] == 0:
+            raise InverterError(f"Expected a shape (batch, {lookback}, variates), none empty, got {tuple(x.shape)}.")
+        return standardise(x, self.architecture.normalize)
+
+    def predict(self, window: Window, offset: Tensor | None = None) -> Tensor:
+        """The standardised forecast, (batch, variates, horizon)."""
+        tokens = self.dropout(self._embed(window, offset))
+        for block in self.blocks:
+            tokens = block(tokens)
+        forecast = self.head(self.norm(tokens).transpose(1, 2).flatten(2))
+        if self.linear_path is None:
+            return forecast
+        return forecast + F.linear(window.series.to(self.linear_path.dtype), self.linear_path)
+
+    def map_rows(self, window: Window, offset: Tensor | None = None, chunk: int | None = None) -> Iterator[Tensor]:
+        """The maps, `chunk` rows at a time, as (batch, depth, rows, variates). Call it under `evaluating`."""
+        tokens = self._embed(window, offset)
+        inputs = []
+        for block in self.blocks:
+            inputs.append(block.mix_time(tokens))
+            tokens = block.mix_variates(inputs[-1])
+        variates = tokens.shape[2]
+        chunk = chunk or variates
+        for start in range(0, variates, chunk):
+            rows = slice(start, start + chunk)
+            yield torch.stack([block.weights(x, rows) for block, x in zip(self.blocks, inputs, strict=True)], dim=1)
+
+    def _embed(self, window: Window, offset: Tensor | None) -> Tensor:
+        tokens = self.tokens(window)
+        return tokens if offset is None else tokens + offset[:, None]
+
+    def extra_repr(self) -> str:
+        return f"attention={self.attention_name}, {self.architecture}"

@@ -1,0 +1,63 @@
+"""Standardising each variate's window, with its gaps filled, and undoing that on the forecast."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from inverter_variants.precision import widen, without_autocast
+
+
+class Window(NamedTuple):
+    """`series` and `missing` are (batch, variates, time); the rest are (batch, variates, 1)."""
+
+    series: Tensor
+    missing: Tensor | None  # None when the window is known to be complete
+    mean: Tensor
+    scale: Tensor
+
+    def restore(self, forecast: Tensor) -> Tensor:
+        """(batch, variates, horizon), standardised -> (batch, horizon, variates) in the input's units."""
+        forecast = torch.addcmul(self.mean, forecast.to(self.mean.dtype), self.scale)
+        if self.missing is not None:
+            forecast = forecast.masked_fill(self.missing.all(dim=-1, keepdim=True), torch.nan)
+        return forecast.mT
+
+
+def standardise(history: Tensor, normalize: bool = True) -> Window:
+    """Take (batch, time, variates). The arithmetic keeps the input's precision, so float64 survives any offset."""
+    series = widen(history).mT.contiguous()
+    missing = None
+    if _may_have_gaps(series):
+        missing = ~series.isfinite()
+        anchor = series.detach().masked_fill(missing, -torch.inf).amax(dim=-1, keepdim=True)
+        anchor = anchor.masked_fill(missing.all(dim=-1, keepdim=True), 0)
+        series = _fill_gaps((series - anchor).masked_fill(missing, 0), missing)
+    else:
+        anchor = series.detach().amax(dim=-1, keepdim=True)
+        series = series - anchor
+    if not normalize:
+        return Window(series + anchor, missing, torch.zeros_like(anchor), torch.ones_like(anchor))
+
+    # Measured from one of its own values, a constant series is exactly zero. So the scale needs no epsilon, which
+    # would tie the forecast to the data's units.
+    offset = series.mean(dim=-1, keepdim=True)
+    series = series - offset
+    scale = torch.linalg.vector_norm(series, dim=-1, keepdim=True) * series.shape[-1] ** -0.5
+    return Window(series / torch.where(scale > 0, scale, 1), missing, anchor + offset, scale)
+
+
+def _may_have_gaps(series: Tensor) -> bool:
+    # Looking would stall a GPU and split a compiled graph.
+    if series.device.type != "cpu" or torch.compiler.is_compiling():
+        return True
+    return not bool(series.detach().sum().isfinite())
+
+
+def _fill_gaps(series: Tensor, missing: Tensor) -> Tensor:
+    """Replace the zeros at `missing` by the mean of the observed values, weighted by 1 / distance^3."""
+    steps = torch.arange(series.shape[-1], device=series.device, dtype=series.dtype)
+    closeness = (steps[:, None] - steps).abs().clamp(min=1).pow(-3)
+    with without_autocast(series):
+        total = (~missing).to(series.dtype) @ closeness
+        return torch.where(missing, (series @ closeness) / torch.where(total > 0, total, 1), series)

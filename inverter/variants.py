@@ -1,0 +1,19 @@
+"""The built-in attentions and their name table."""
+
+from inverter_variants import (
+    ATTENTIONS,
+    flow_attention,
+    full_attention,
+    naive_attention,
+    probsparse_attention,
+    xformers_attention,
+)
+
+__all__ = [
+    "ATTENTIONS",
+    "flow_attention",
+    "full_attention",
+    "naive_attention",
+    "probsparse_attention",
+    "xformers_attention",
+]

@@ -1,0 +1,43 @@
+"""The built-in attentions: kernels `f(q, k, v)` on (batch, heads, tokens, head size)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from inverter_variants.flow import flow_attention, flow_weights
+from inverter_variants.full import full_attention
+from inverter_variants.memory_efficient import xformers_attention
+from inverter_variants.naive import naive_attention, softmax_weights
+from inverter_variants.probsparse import probsparse_attention, probsparse_weights
+
+Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A kernel, and the rows of the matrix `W` for which `kernel(q, k, v) == W @ v`."""
+
+    kernel: Kernel
+    weights: Callable[[Tensor, Tensor, slice], Tensor]
+    map_kind: str = "exact"
+
+
+ATTENTIONS = {
+    "full": Variant(full_attention, softmax_weights),
+    "naive": Variant(naive_attention, softmax_weights),
+    "probsparse": Variant(probsparse_attention, probsparse_weights),
+    "flow": Variant(flow_attention, flow_weights, map_kind="implied"),
+    "xformers": Variant(xformers_attention, softmax_weights),
+}
+
+__all__ = [
+    "ATTENTIONS",
+    "Kernel",
+    "Variant",
+    "flow_attention",
+    "full_attention",
+    "naive_attention",
+    "probsparse_attention",
+    "xformers_attention",
+]
