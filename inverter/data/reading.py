@@ -1,0 +1,41 @@
+"""What a user can say about a table when the reader's own choice is wrong."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from inverter.errors import InverterError
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Overrides for reading a table. Whatever is left at its default is worked out from the data."""
+
+    time: str | None = None
+    """The time column, several separated by commas, or "none" to take rows as they come."""
+    missing: tuple[str, ...] = ()
+    """More codes that mean a missing value, such as -200."""
+    separator: str | None = None
+    """The character between cells, or "tab" or "space"."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark."""
+    encoding: str | None = None
+    """The text encoding, such as cp1252 or shift_jis."""
+    header: int | None = None
+    """The line that holds the column names, counted from 1; 0 if there is none."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year in dates such as 01/02/03."""
+    sheet: str | None = None
+    """The name of the sheet to read from a workbook."""
+    keep: tuple[str, ...] = ()
+    """Columns to forecast although they look like row numbers or parts of a date."""
+
+    def __post_init__(self) -> None:
+        # JSON hands back lists, and Python callers write missing=-200.
+        for field in ("missing", "keep"):
+            given = getattr(self, field)
+            items = [given] if isinstance(given, str | int | float) else given
+            object.__setattr__(self, field, tuple(str(item) for item in items))
+        if self.decimal not in (None, ".", ","):
+            raise InverterError(f"decimal must be '.' or ',', got {self.decimal!r}.")
+        if self.date_order not in (None, "dmy", "mdy", "ymd"):
+            raise InverterError(f"date_order must be dmy, mdy or ymd, got {self.date_order!r}.")
