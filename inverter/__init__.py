@@ -1,6 +1,33 @@
 """Turn any PyTorch attention layer into a multivariate time-series forecaster."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from inverter import variants
 from inverter.errors import InverterError
 from inverter.model import invert
 
-__all__ = ["InverterError", "invert"]
+if TYPE_CHECKING:
+    from inverter import testing
+    from inverter.data import Reading
+    from inverter.forecast.settings import Training
+    from inverter.forecaster import Forecaster, fit, load
+else:
+    # These bring in pandas, which invert() doesn't need.
+    _LAZY = {
+        "Forecaster": "forecaster",
+        "fit": "forecaster",
+        "load": "forecaster",
+        "Reading": "data",
+        "Training": "forecast.settings",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name == "testing":
+            return import_module("inverter.testing")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'inverter' has no attribute {name!r}")
+        return getattr(import_module(f"inverter.{_LAZY[name]}"), name)
+
+
+__all__ = ["Forecaster", "InverterError", "Reading", "Training", "fit", "invert", "load", "testing", "variants"]

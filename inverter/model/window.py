@@ -32,7 +32,7 @@ def standardise(history: Tensor, normalize: bool = True) -> Window:
         missing = ~series.isfinite()
         anchor = series.detach().masked_fill(missing, -torch.inf).amax(dim=-1, keepdim=True)
         anchor = anchor.masked_fill(missing.all(dim=-1, keepdim=True), 0)
-        series = _fill_gaps((series - anchor).masked_fill(missing, 0), missing)
+        series = _interpolate((series - anchor).masked_fill(missing, 0), missing)
     else:
         anchor = series.detach().amax(dim=-1, keepdim=True)
         series = series - anchor
@@ -47,6 +47,11 @@ def standardise(history: Tensor, normalize: bool = True) -> Window:
     return Window(series / torch.where(scale > 0, scale, 1), missing, anchor + offset, scale)
 
 
+def fill_gaps(history: Tensor) -> Tensor:
+    """(batch, time, variates) -> (batch, variates, time), filled as the model fills it. An empty series gives zeros."""
+    return standardise(history, normalize=False).series
+
+
 def _may_have_gaps(series: Tensor) -> bool:
     # Looking would stall a GPU and split a compiled graph.
     if series.device.type != "cpu" or torch.compiler.is_compiling():
@@ -54,7 +59,7 @@ def _may_have_gaps(series: Tensor) -> bool:
     return not bool(series.detach().sum().isfinite())
 
 
-def _fill_gaps(series: Tensor, missing: Tensor) -> Tensor:
+def _interpolate(series: Tensor, missing: Tensor) -> Tensor:
     """Replace the zeros at `missing` by the mean of the observed values, weighted by 1 / distance^3."""
     steps = torch.arange(series.shape[-1], device=series.device, dtype=series.dtype)
     closeness = (steps[:, None] - steps).abs().clamp(min=1).pow(-3)

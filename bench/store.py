@@ -1,0 +1,59 @@
+"""Where benchmarks keep their figures, beside the hardware and versions that gave them."""
+
+import json
+import platform
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from inverter.files import write_atomically
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def hardware() -> dict[str, Any]:
+    info = Path("/proc/cpuinfo")
+    names = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []
+    return {
+        "cpu": names[0].split(":", 1)[1].strip() if names else platform.processor(),
+        "instructions": torch.backends.cpu.get_cpu_capability(),
+        "threads": torch.get_num_threads(),
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "numpy": version("numpy"),
+    }
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, (json.dumps({"hardware": hardware()} | content, indent=1) + "\n").encode())
+
+
+class Store:
+    """Finished runs by name, written after each one, so that a benchmark resumes where it stopped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def runs(self) -> dict[str, Any]:
+        return json.loads(self.path.read_text())["runs"] if self.path.exists() else {}
+
+    def run(self, name: str, compute: Callable[[], Any]) -> Any:
+        if name not in self.runs:
+            result = compute()
+            write_json(self.path, {"runs": dict(sorted((self.runs | {name: result}).items()))})
+        return self.runs[name]
+
+
+def markdown(header: list[str], rows: list[list[Any]]) -> str:
+    """A table in which floats have three decimals and None is a dash."""
+
+    def cell(value: Any) -> str:
+        return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+
+    return "\n".join("| " + " | ".join(map(cell, row)) + " |" for row in [header, ["---"] * len(header), *rows])

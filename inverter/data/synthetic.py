@@ -1,0 +1,24 @@
+"""Generated data whose structure is known."""
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+PERIODS = {"a": 24, "b": 37}
+NOISE = (0.1, 0.1, 0.1, 2.0, 2.0)
+
+
+def two_groups(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:
+    """Hourly variates a1..a5 and b1..b5. A group shares one factor, which the last two members see through noise."""
+    random = np.random.default_rng(seed)
+    columns = {}
+    for group, period in PERIODS.items():
+        drift = _standardised(lfilter([1], [1, -0.98], random.normal(size=rows)))
+        factor = _standardised(drift + np.sin(2 * np.pi * np.arange(rows) / period))
+        for member, noise in enumerate(NOISE, start=1):
+            columns[f"{group}{member}"] = factor + random.normal(scale=noise, size=rows)
+    return pd.DataFrame(columns, index=pd.date_range("2024-01-01", periods=rows, freq="h", name="time"))
+
+
+def _standardised(series: np.ndarray) -> np.ndarray:
+    return (series - series.mean()) / series.std()

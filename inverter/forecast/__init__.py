@@ -1,0 +1,1 @@
+"""Training a model on a table, and scoring, calibrating and storing it."""

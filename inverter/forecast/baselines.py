@@ -1,0 +1,30 @@
+"""The simple forecasts that every score stands beside."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from inverter.forecast.linear import season_source
+from inverter.model.window import fill_gaps
+
+NAMES = ("last", "seasonal", "linear")
+
+
+@dataclass(frozen=True)
+class Baselines:
+    weight: Tensor  # (horizon, lookback): ridge regression on the centred window, shared by all variates
+    period: int
+
+    def forecasts(self, history: Tensor) -> list[Tensor]:
+        """One (batch, horizon, variates) forecast for each of NAMES."""
+        horizon, lookback = self.weight.shape
+        series = fill_gaps(history)
+        steps = torch.arange(lookback, device=history.device)[:, None]
+        newest = (steps * ~history.isnan()).amax(dim=1, keepdim=True)
+        mean = series.mean(dim=-1, keepdim=True)
+        return [
+            history.gather(1, newest).expand(-1, horizon, -1),
+            series[..., season_source(lookback, horizon, self.period)].mT,
+            ((series - mean) @ self.weight.to(series).T + mean).mT,
+        ]

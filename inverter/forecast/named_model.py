@@ -1,0 +1,61 @@
+"""The network together with what is learned for each named column."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from inverter.data.windows import Batch
+from inverter.forecast.calendar import Calendar
+from inverter.model import InvertedModel, Window
+from inverter.model.window import fill_gaps
+
+
+class NamedModel(nn.Module):
+    """Adds identities, calendar cycles and known covariates. Row 0 of each table is for unseen names."""
+
+    def __init__(self, model: InvertedModel, columns: int, known_ids: list[int], calendar: Calendar | None) -> None:
+        super().__init__()
+        shape = model.architecture
+        self.model = model
+        self.calendar = calendar
+        self.known_ids: Tensor
+        self.register_buffer("known_ids", torch.tensor(known_ids, dtype=torch.int64), persistent=False)
+        self.identities = nn.Parameter(torch.zeros(columns + 1, shape.dim))
+        self.cycles = nn.Parameter(torch.zeros(columns + 1, calendar.slots if calendar else 0))
+        self.effects = nn.Parameter(torch.zeros(columns + 1, len(known_ids)))
+        self.plan = nn.Parameter(torch.zeros(shape.dim, shape.lookback + shape.horizon if known_ids else 0))
+        self.to(model.head.weight.device)
+
+    @property
+    def device(self) -> torch.device:
+        return self.identities.device
+
+    def forward(self, batch: Batch, shown: Tensor | None = None) -> Tensor:
+        """(batch, horizon, variates). `shown` replaces the ids for identity and cycle, to hide some in training."""
+        window, offset, cycle, effect = self.prepare(batch, shown)
+        forecast = self.model.predict(window, offset)
+        forecast = window.restore(forecast if cycle is None else forecast + cycle)
+        return forecast if effect is None else forecast + effect
+
+    def prepare(self, batch: Batch, shown: Tensor | None = None) -> tuple[Window, Tensor, Tensor | None, Tensor | None]:
+        """The network's input and token offset, then the cycle and the covariates' effect over the horizon."""
+        shown = batch.ids if shown is None else shown
+        if self.calendar is not None and batch.clock is None:
+            shown = torch.zeros_like(shown)  # an identity is only ever trained together with its cycle
+        history, lookback = batch.history, batch.history.shape[1]
+        dtype = self.model.head.weight.dtype
+        offset = F.embedding(shown, self.identities, padding_idx=0)[None]
+        cycle = effect = None
+        if batch.planned is not None:
+            planned = fill_gaps(batch.planned)
+            effect = planned.mT @ F.embedding(batch.ids, self.effects, padding_idx=0).to(planned.dtype).T
+            history, effect = history - effect[:, :lookback], effect[:, lookback:]
+            own_plan = (batch.ids[:, None] == self.known_ids).to(offset.dtype)
+            offset = offset + own_plan @ F.linear(planned.to(offset.dtype), self.plan)
+        window = self.model.standardise(history)
+        if self.calendar is not None and batch.clock is not None:
+            # In the window's own scale, so that the cycle follows a change of units.
+            cycle = F.embedding(self.calendar.slot(batch.clock), F.embedding(shown, self.cycles, padding_idx=0).T).mT
+            window = window._replace(series=window.series.to(dtype) - cycle[..., :lookback])
+            cycle = cycle[..., lookback:]
+        return window, offset.to(dtype), cycle, effect

@@ -1,0 +1,72 @@
+"""The training settings. The command line takes its flags from here."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Literal, get_args
+
+from inverter.data.split import SplitSpec, parse_split
+from inverter.errors import InverterError, require_count
+
+Loss = Literal["mixed", "mse", "mae"]
+Precision = Literal["auto", "fp32", "bf16"]
+Accelerator = Literal["auto", "cpu", "cuda", "mps"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """How `fit` trains. One recipe serves every data set."""
+
+    split: SplitSpec = "0.7,0.1,0.2"
+    """Training, validation and test parts: three fractions, or three row counts from the top."""
+    target: tuple[str, ...] = ()
+    """A column to forecast; the others are then inputs only. By default, every column."""
+    known: tuple[str, ...] = ()
+    """A column whose future is known in advance, such as a holiday flag or a planned price."""
+    epochs: int = 8
+    """Rounds of training, each followed by validation. The best round is kept."""
+    max_batches: int = 200
+    """The most batches in an epoch. Neighbouring windows nearly coincide, so long data needs no full pass."""
+    batch_size: int | None = None
+    """Windows in a batch, over all devices. By default 64, or fewer for wide data."""
+    learning_rate: float = 1e-3
+    """Adam's peak rate, which decays along a cosine."""
+    loss: Loss = "mixed"
+    """'mixed' weighs the error in time and in frequency; 'mse' is the paper's."""
+    variate_share: float | None = None
+    """Train on a fresh random share of the variates in each batch. By default all of them, up to 512."""
+    identities: bool = True
+    """Learn one vector for each column name."""
+    calendar: bool = True
+    """Learn a daily, weekly or yearly cycle for each column, if that lowers the validation error."""
+    seed: int = 0
+    """Fixes the batches and the dropout and, on the command line, the first weights."""
+    accelerator: Accelerator = "auto"
+    """Where to train. 'auto' takes a GPU if there is one."""
+    devices: int = 1
+    """GPUs or CPU processes to train on. Under torchrun, its count is used."""
+    precision: Precision = "auto"
+    """'auto' is bf16 autocast on a GPU that has it, and fp32 elsewhere. Scores are always computed in fp32."""
+    compile: bool = False
+    """Run the network through torch.compile, which pays on long runs."""
+    progress: bool = True
+    """Show a progress bar on standard error."""
+
+    def __post_init__(self) -> None:
+        parse_split(self.split)
+        for name in ("target", "known"):
+            columns = getattr(self, name)
+            object.__setattr__(self, name, (columns,) if isinstance(columns, str) else tuple(map(str, columns)))
+        for name in ("epochs", "max_batches", "devices"):
+            require_count(name, getattr(self, name))
+        require_count("seed", self.seed, minimum=0)
+        if self.batch_size is not None:
+            require_count("batch_size", self.batch_size)
+        if not isinstance(self.learning_rate, Real) or not 0 < self.learning_rate < math.inf:
+            raise InverterError(f"learning_rate must be above 0, got {self.learning_rate!r}.")
+        share = self.variate_share
+        if share is not None and not (isinstance(share, Real) and 0 < share <= 1):
+            raise InverterError(f"variate_share must be above 0 and at most 1, got {share!r}.")
+        for name, choices in (("loss", Loss), ("precision", Precision), ("accelerator", Accelerator)):
+            if (choice := getattr(self, name)) not in get_args(choices):
+                raise InverterError(f"{name} must be one of {', '.join(get_args(choices))}, got {choice!r}.")

@@ -1,0 +1,102 @@
+"""The table-level interface: fit(), load() and the Forecaster that they return."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from inverter.adapt import Attention
+from inverter.data import Reading, read_table
+from inverter.data.split import SplitSpec
+from inverter.errors import InverterError
+from inverter.files import PathLike
+from inverter.forecast.columns import Matched
+from inverter.forecast.devices import is_main_process
+from inverter.forecast.fitted import Fitted, fit_table
+from inverter.forecast.future import forecast_future
+from inverter.forecast.model_file import read_model, write_model
+from inverter.forecast.scores import Scores
+from inverter.forecast.settings import Training
+from inverter.model import InvertedModel
+
+Data = PathLike | pd.DataFrame | Any  # or anything that converts to an array
+
+
+@dataclass(repr=False, eq=False)
+class Forecaster:
+    """A trained model that takes tables and matches their columns by name. `fit` and `load` make one."""
+
+    fitted: Fitted
+    detector: dict[str, Tensor] = field(default_factory=dict)
+    scores: Scores | None = None
+    """The errors on the test part of the training data. None after `load`."""
+
+    @property
+    def model(self) -> InvertedModel:
+        """The trained network, without what was learned for each named column."""
+        return self.fitted.network.model
+
+    def forecast(self, data: Data, *, level: float | None = None, reading: Reading | None = None) -> pd.DataFrame:
+        """Future times x named columns, in the data's units. `level=90` adds `NAME-lo-90` and `NAME-hi-90`."""
+        return forecast_future(self.fitted, self.match(data, reading), level)
+
+    def evaluate(
+        self, data: Data, *, split: SplitSpec | None = None, level: float = 90, reading: Reading | None = None
+    ) -> Scores:
+        """Errors beside the baselines, on the rows that the model didn't learn from or on `split`'s test part."""
+        return self.fitted.evaluate(self.match(data, reading), split, level)
+
+    def save(self, path: PathLike) -> None:
+        """Write one safetensors file, whole or not at all. Among several processes, only the first writes."""
+        if is_main_process():
+            write_model(path, self.fitted, self.detector)
+
+    def export(self, path: PathLike) -> None:
+        """Write the model as ONNX, in the data's units, with dynamic batch and variate axes."""
+        from inverter.forecast.export import export_onnx
+
+        export_onnx(self.fitted, path)
+
+    def to(self, device: str | torch.device) -> "Forecaster":
+        self.fitted.network.to(device)
+        return self
+
+    def match(self, data: Data, reading: Reading | None = None) -> Matched:
+        """Read `data` and line it up with the model. The other methods take the result too, and read nothing again."""
+        if isinstance(data, Matched):
+            return data
+        given, trained = reading or Reading(), self.fitted.reading
+        # What the columns mean carries over from training. How a file is spelt doesn't.
+        reading = replace(
+            given,
+            time=given.time or trained.time,
+            date_order=given.date_order or trained.date_order,
+            keep=given.keep or trained.keep,
+            missing=(*given.missing, *trained.missing),
+        )
+        return self.fitted.match(read_table(data, reading))
+
+    def __repr__(self) -> str:
+        fitted = self.fitted
+        return (
+            f"Forecaster(attention={self.model.attention_name}, lookback={fitted.lookback}, "
+            f"horizon={fitted.horizon}, columns={len(fitted.columns.names)})"
+        )
+
+
+def fit(
+    model: InvertedModel, data: Data, *, training: Training | None = None, reading: Reading | None = None
+) -> Forecaster:
+    """Train a copy of `model`, which comes from `invert`, on a path, a DataFrame or a (time, variates) array."""
+    if not isinstance(model, InvertedModel):
+        raise InverterError(f"fit takes the model that invert() returns, got {type(model).__name__}.")
+    reading = reading or Reading()
+    fitted, matched = fit_table(model, read_table(data, reading), training or Training(), reading)
+    return Forecaster(fitted, scores=fitted.evaluate(matched))
+
+
+def load(path: PathLike, attention: Attention | None = None) -> Forecaster:
+    """Open a model file. A third-party layer comes from `attention`, never from the file."""
+    return Forecaster(*read_model(path, attention))
