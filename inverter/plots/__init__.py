@@ -1,0 +1,1 @@
+"""Pictures, each written straight to a file. Nothing here needs a screen."""
