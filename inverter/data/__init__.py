@@ -1,10 +1,10 @@
 """From a file, frame or array to a regular numeric table."""
 
-from inverter.data.names import name_key
+from inverter.data.names import match_names, name_key
 from inverter.data.read import read_table
 from inverter.data.reading import Reading
 from inverter.data.steps import require_step
 from inverter.data.table import Table
 from inverter.data.write import write_csv
 
-__all__ = ["Reading", "Table", "name_key", "read_table", "require_step", "write_csv"]
+__all__ = ["Reading", "Table", "match_names", "name_key", "read_table", "require_step", "write_csv"]

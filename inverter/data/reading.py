@@ -1,9 +1,10 @@
 """What a user can say about a table when the reader's own choice is wrong."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal
 
-from inverter.errors import InverterError
+from inverter.errors import InverterError, require_count
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,17 @@ class Reading:
         # JSON hands back lists, and Python callers write missing=-200.
         for field in ("missing", "keep"):
             given = getattr(self, field)
-            items = [given] if isinstance(given, str | int | float) else given
+            items = [given] if isinstance(given, str | Real) else given or ()
             object.__setattr__(self, field, tuple(str(item) for item in items))
         if self.decimal not in (None, ".", ","):
             raise InverterError(f"decimal must be '.' or ',', got {self.decimal!r}.")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
             raise InverterError(f"date_order must be dmy, mdy or ymd, got {self.date_order!r}.")
+        if self.header is not None:
+            require_count("header", self.header, minimum=0)
+        if not isinstance(self.time, str | None):
+            raise InverterError(f"time must be a column name, or several separated by commas, got {self.time!r}.")
+
+    @property
+    def ignores_time(self) -> bool:
+        return self.time is not None and self.time.strip().lower() == "none"

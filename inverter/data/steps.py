@@ -1,13 +1,75 @@
-"""The step between rows."""
+"""The step between rows: finding it, naming it and comparing it with a model's."""
 
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from pandas import offsets
 from pandas.tseries.frequencies import to_offset
 
 from inverter.data.table import Table
 from inverter.errors import InverterError
 
+SECOND = 1_000_000  # steps are counted in microseconds
+DAY = 86_400 * SECOND
+_UNITS = {"week": 7 * DAY, "day": DAY, "hour": 3600 * SECOND, "minute": 60 * SECOND, "second": SECOND}
+_UNITS |= {"millisecond": 1000, "microsecond": 1}
+_MONTHS_IN = {"M": 1, "Q": 3, "Y": 12}
+_ROUND_STEPS = np.array(
+    [count * scale for scale in (100, 1000, 10_000, 100_000) for count in (1, 2, 2.5, 4, 5)]
+    + [count * _UNITS[unit] for unit in ("second", "minute") for count in (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 30)]
+    + [count * _UNITS["hour"] for count in (1, 2, 3, 4, 6, 8, 12, 24, 48, 168, 336)]
+)
+
+
+def find_step(gaps: np.ndarray) -> int | None:
+    """The step of which the gaps between readings are multiples, exactly or but for jitter. None if there is none."""
+    sizes, counts = np.unique(gaps, return_counts=True)
+    common = sizes[counts >= max(0.1 * len(gaps), min(2, counts.max()))]
+    if len(common):
+        shared = np.gcd.reduce(common)  # sensors read every 10 and every 15 minutes meet on a grid of 5
+        step = int(shared if 2 * shared >= common[0] else common[counts[np.isin(sizes, common)].argmax()])
+        if (gaps % step == 0).mean() >= 0.8:
+            return step
+    typical = np.quantile(gaps, 0.5, method="lower")
+    typical = gaps[np.abs(gaps / typical - 1) < 0.5].mean()
+    nearest = _ROUND_STEPS[np.abs(_ROUND_STEPS / typical - 1).argmin()]
+    step = int(nearest if abs(nearest / typical - 1) < 0.05 else float(f"{typical:.2g}"))
+    multiples = gaps / step
+    return step if (np.abs(multiples - np.maximum(multiples.round(), 1)) < 0.35).mean() >= 0.75 else None
+
+
+def describe_step(step: str) -> str:
+    """The step in words, which are the same for equal steps.
+
+    >>> describe_step("60min"), describe_step("QS-JAN"), describe_step("W-FRI")
+    ('1 hour', '3 months', '1 week')
+    """
+    offset = to_offset(step)
+    period = offset.name.removeprefix("B")[:1]
+    if isinstance(offset, offsets.BusinessDay):
+        count, unit = offset.n, "business day"
+    elif isinstance(offset, offsets.SemiMonthBegin | offsets.SemiMonthEnd):
+        count, unit = offset.n, "half-month"
+    elif period in _MONTHS_IN:
+        months = offset.n * _MONTHS_IN[period]
+        count, unit = (months, "month") if months % 12 else (months // 12, "year")
+    else:
+        length = offset.n * 7 * DAY if isinstance(offset, offsets.Week) else offset.nanos // 1000
+        count, unit = next((length // size, unit) for unit, size in _UNITS.items() if length % size == 0)
+    return f"{count} {unit}{'' if count == 1 else 's'}"
+
 
 def require_step(table: Table, step: str | None) -> Table:
-    """Refuse a table whose step is not the model's."""
-    if step is None or table.step is None or to_offset(step) == to_offset(table.step):
+    """The table, unless its step differs from the one that a model was fitted at."""
+    if step is None or table.step is None or table.times is None:
         return table
-    raise InverterError(f"The data has a step of {table.step}, but the model was fitted at {step}.")
+    found, wanted = describe_step(table.step), describe_step(step)
+    if found == wanted:
+        return table
+    if (found, wanted) == ("1 day", "1 business day") and (pd.DatetimeIndex(table.times).dayofweek < 5).all():
+        return replace(table, step=step)
+    raise InverterError(
+        f"The data has a step of {found}, but the model was fitted at a step of {wanted}. "
+        f"Resample the data to {wanted}, or fit a model on it."
+    )

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from pandas import offsets
+from pandas.tseries.frequencies import to_offset
 
 
 @dataclass(frozen=True)
@@ -21,5 +23,19 @@ class Table:
         """The times of rows start to stop, which may lie past the end; row numbers if there are no times."""
         if self.times is None:
             return pd.RangeIndex(start, stop, name=self.time_name)
-        beyond = pd.date_range(self.times[-1], periods=max(stop - len(self.times), 0) + 1, freq=self.step)[1:]
+        beyond = self._times_after(self.times, max(stop - len(self.times), 0))
         return self.times[start:stop].append(beyond[max(start - len(self.times), 0) :]).rename(self.time_name)
+
+    def _times_after(self, times: pd.DatetimeIndex, count: int) -> pd.DatetimeIndex:
+        step = to_offset(self.step or "D")
+        if isinstance(step, offsets.Tick) and not isinstance(step, offsets.Day):
+            return pd.date_range(times[-1], periods=count + 1, freq=step, unit=times.unit)[1:]
+        # Days and longer steps follow the wall clock through daylight saving.
+        last = times[-1].tz_localize(None)
+        if isinstance(step, offsets.MonthBegin | offsets.QuarterBegin | offsets.YearBegin):
+            # No pandas frequency means "the 15th of each month".
+            starts = pd.date_range(last.replace(day=1), periods=count + 1, freq=step, unit=times.unit)[1:]
+            wall = starts + pd.to_timedelta(np.minimum(times.day.max(), starts.days_in_month) - 1, unit="D")
+        else:
+            wall = pd.date_range(last + step, periods=count, freq=step, unit=times.unit)
+        return wall.tz_localize(times.tz, ambiguous=np.ones(count, bool), nonexistent="shift_forward")

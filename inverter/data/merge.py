@@ -1,0 +1,63 @@
+"""Filling the grid: gaps stay missing, and values that share a cell are averaged."""
+
+import numpy as np
+
+from inverter.data.grid import Grid
+from inverter.data.limits import require_size
+from inverter.data.source import Source, logger
+from inverter.errors import InverterError
+
+
+def fill_grid(columns: list[np.ndarray], grid: Grid, series: np.ndarray, source: Source) -> np.ndarray:
+    """Rows by variates: every column of the first series, then of the second. A wide table is one series."""
+    length, series_count = int(grid.rows.max()) + 1, int(series.max()) + 1
+    require_size(length, series_count * len(columns))
+    slots = grid.rows * series_count + series
+    values = np.full((length * series_count, len(columns)), np.nan)
+    shared = np.flatnonzero(np.bincount(slots)[slots] > 1)
+    shared_slots, groups = np.unique(slots[shared], return_inverse=True)
+    conflicts = np.zeros(len(shared_slots), bool)
+    for position, column in enumerate(columns):
+        values[slots, position] = column
+        if len(shared):
+            values[shared_slots, position], differ = _means(column[shared], groups)
+            conflicts |= differ
+    if len(shared):
+        _report_repeats(shared, groups, conflicts, source)
+    _report_gaps(grid, source)
+    return values.reshape(length, -1)
+
+
+def _means(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's mean over its observed values, and whether those differ."""
+    low, high = np.full((2, groups.max() + 1), np.nan)
+    np.fmin.at(low, groups, values)
+    np.fmax.at(high, groups, values)
+    counts = np.bincount(groups, ~np.isnan(values))
+    return low + np.bincount(groups, np.nan_to_num(values - low[groups])) / np.maximum(counts, 1), high > low
+
+
+def _report_repeats(shared: np.ndarray, groups: np.ndarray, conflicts: np.ndarray, source: Source) -> None:
+    first, second = shared[groups == conflicts.argmax()][:2]
+    example = f"{source.where(first)} and {source.where(second)}"
+    slots = len(source.frame) - len(shared) + len(conflicts)
+    if conflicts.sum() > max(2, slots / 2) or conflicts.sum() == slots:
+        raise InverterError(
+            f"Most times occur more than once with different values, such as on {example}. If the rows belong to "
+            "several series, name the column that tells them apart unique_id; if the time is split over columns, "
+            "list them all in --time; or take rows as they come with --time none."
+        )
+    rule = "values that differ are averaged" if conflicts.any() else "their values agree"
+    logger.warning(f"Rows that repeat a time are merged ({len(conflicts):,} in all, such as {example}); {rule}.")
+
+
+def _report_gaps(grid: Grid, source: Source) -> None:
+    present = np.unique(grid.rows)
+    holes = np.diff(present) - 1
+    if holes.any():
+        before = present[holes.argmax()]
+        when = "" if grid.times is None else f" ({grid.times[before]})"
+        logger.warning(
+            f"Gaps in time are filled with missing values: {holes.sum():,} of {present[-1] + 1:,} rows. "
+            f"The longest, of {holes.max():,}, follows {source.where((grid.rows == before).argmax())}{when}."
+        )

@@ -1,0 +1,57 @@
+"""How people write missing values, numbers, dates and the names of special columns."""
+
+import re
+from enum import Enum
+
+from inverter.data.names import name_key
+
+MISSING = frozenset(
+    "|na|n/a|n.a.|n/d|nan|-nan|nat|<na>|null|none|nil|missing|\\n|?|.|..|...|-|--|---|\u2013|\u2014"
+    "|#n/a|#na|#div/0!|#value!|#num!|#ref!|#name?|#null!|#nv".split("|")
+)
+MONTH = (
+    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
+    "|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
+WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
+CLOCK = re.compile(r"(\d{1,2})(?:[:.](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))?|(?= ?[ap]m)) ?([ap]m)?", re.IGNORECASE)
+
+_DAY_FORMS = (
+    r"\d{4}[-/.] ?\d\d?[-/.] ?\d\d?\.?",
+    r"\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)",
+    r"\d{4}[-/]\d\d?|\d\d?/\d{4}|\d\d-\d{4}",
+    r"\d{8}(?=[t ]\d\d:?\d\d)",
+    r"\d{4} ?[年년] ?\d\d? ?[月월](?: ?\d\d? ?[日일])?",
+    r"\d{4}[- ]?[qmw]\d\d?|q[1-4][-/ ]?\d{4}",
+    rf"(?:\d\d?(?:st|nd|rd|th)?[-/. ]*)?{MONTH}[-/. ]*(?:\d\d?(?:st|nd|rd|th)?[-/, ]+)?(?:\d{{4}}|\d\d)",
+    rf"\d{{4}}[-/ ]{MONTH}(?:[-/ ]\d\d?)?",
+)
+DATE = re.compile(rf"(?:{WEEKDAY})?({'|'.join(_DAY_FORMS)})(?:[t_:, ]+(\d.*))?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+\u2212($€£¥₩\s]*([.,]?\d[\d.,:'\s]*(e[-+]?\d+)?|inf|infinity)[-)%$€£\s]*", re.IGNORECASE)
+
+_DATE_WORDS = "date|datum|fecha|dato|日付|年月日|日期|날짜|일자"
+_TIME_WORDS = "time|timestamp|datetime|epoch|unix|unixtime|zeit|uhrzeit|heure|hora|日時|時刻|时间|시간|일시"
+DATE_NAME = re.compile(rf"(.* )?({_DATE_WORDS})( .*)?|day|ds")
+TIME_NAME = re.compile(rf"(.* )?({_DATE_WORDS}|{_TIME_WORDS})( .*)?|ds|ts|period|day|week|month|yyyymm(dd)?|.+ at")
+
+
+class Kind(Enum):
+    BLANK = "blank"  # empty, or a spelling of missing
+    NUMBER = "number"
+    DATE = "date"
+    WORD = "word"
+
+
+def kind_of(cell: str) -> Kind:
+    cell = cell.strip()
+    if cell.lower() in MISSING:
+        return Kind.BLANK
+    if len(cell) > 64:
+        return Kind.WORD
+    if DATE.fullmatch(cell):
+        return Kind.DATE
+    return Kind.NUMBER if _NUMBER.fullmatch(cell) else Kind.WORD
+
+
+def is_named(name: str, pattern: re.Pattern[str]) -> bool:
+    return pattern.fullmatch(name_key(name)) is not None
