@@ -5,8 +5,10 @@ from typing import Any
 
 from torch import nn
 
+from inverter.adapt.factory import Sizes
 from inverter.adapt.mixer import Blueprint
 from inverter.adapt.projected import BuiltIn
+from inverter.adapt.third_party import identify, third_party_blueprint
 from inverter.errors import InverterError
 from inverter_variants import ATTENTIONS
 
@@ -17,13 +19,21 @@ DEFAULT_DIM = 128
 DEFAULT_HEADS = 8
 
 
+def choose_sizes(dim: int | None, heads: int | None) -> Sizes:
+    return Sizes(dim or DEFAULT_DIM, heads or DEFAULT_HEADS, dim is not None, heads is not None)
+
+
 def make_blueprint(attention: Attention, dim: int | None, heads: int | None) -> Blueprint:
+    sizes = choose_sizes(dim, heads)
+    if callable(attention):
+        return third_party_blueprint(*identify(attention, sizes))
     if not isinstance(attention, str) or attention not in NAMES:
-        raise InverterError(f"attention must be one of {', '.join(NAMES)}, got {attention!r}.")
-    width, count = dim or DEFAULT_DIM, heads or DEFAULT_HEADS
+        raise InverterError(
+            f"attention must be one of {', '.join(NAMES)}, a module, a factory or a kernel, got {attention!r}."
+        )
+    width, count = sizes.dim, sizes.heads
     if attention == "none":
         return Blueprint(attention, width, count, lambda: None)
-    if width % count:
-        raise InverterError(f"dim must be a multiple of heads, got dim={width} and heads={count}.")
+    sizes.require_whole_heads()
     variant = ATTENTIONS[attention]
     return Blueprint(attention, width, count, lambda: BuiltIn(variant, width, count), map_kind=variant.map_kind)

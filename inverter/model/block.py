@@ -60,13 +60,18 @@ class Block(nn.Module):
             mixed = self.feedforward(mixed)
         return mixed.reshape(tokens.shape)
 
-    def weights(self, tokens: Tensor, rows: slice) -> Tensor:
-        """(batch, rows, variates) for the input of `mix_variates`, averaged over patches. Each row sums to one."""
+    def weights(self, tokens: Tensor, rows: slice | Tensor) -> Tensor:
+        """(batch, rows, variates) for the input of `mix_variates`, averaged over patches. Each row sums to one.
+
+        Under the order guard, `rows` is (batch, rows) positions.
+        """
         batch, patches, variates, _ = tokens.shape
         mixer = self.across_variates
         if mixer is None:
             own = F.one_hot(torch.arange(variates, device=tokens.device)[rows], variates)
             return own.to(tokens.dtype).expand(batch, -1, -1)
+        if isinstance(rows, Tensor):
+            rows = rows.repeat_interleave(patches, dim=0)
         weights = (mixer.layer if isinstance(mixer, Residual) else mixer).weights(tokens.flatten(0, 1), rows)
         weights = weights.unflatten(0, (batch, patches)).mean(dim=1)
         return weights / weights.sum(dim=-1, keepdim=True)

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from inverter.adapt import Blueprint
+from inverter.adapt.order import Sorted, sort_variates
 from inverter.errors import InverterError
 from inverter.model.block import Block
 from inverter.model.dropout import Dropout
@@ -58,6 +59,8 @@ class InvertedModel(nn.Module):
         self.attention_name = blueprint.name
         self.built_in = blueprint.built_in
         self.map_kind = blueprint.map_kind
+        # No probe can show that a foreign layer ignores order on every input, and sorting costs next to nothing.
+        self.order_guard = not blueprint.built_in
         self.tokens = Tokens(shape.lookback, shape.patch, shape.dim)
         self.dropout = Dropout(shape.dropout)
         patched = self.tokens.patches > 1
@@ -86,6 +89,13 @@ class InvertedModel(nn.Module):
 
     def predict(self, window: Window, offset: Tensor | None = None) -> Tensor:
         """The standardised forecast, (batch, variates, horizon)."""
+        if not self.order_guard:
+            return self._predict(window, offset)
+        window, order = self._sort(window, offset)
+        # In training, dropout tells tied variates apart.
+        return order.restore(self._predict(window, order.offset), share=not self.training)
+
+    def _predict(self, window: Window, offset: Tensor | None) -> Tensor:
         tokens = self.dropout(self._embed(window, offset))
         for block in self.blocks:
             tokens = block(tokens)
@@ -96,6 +106,10 @@ class InvertedModel(nn.Module):
 
     def map_rows(self, window: Window, offset: Tensor | None = None, chunk: int | None = None) -> Iterator[Tensor]:
         """The maps, `chunk` rows at a time, as (batch, depth, rows, variates). Call it under `evaluating`."""
+        order = None
+        if self.order_guard:
+            window, order = self._sort(window, offset)
+            offset = order.offset
         tokens = self._embed(window, offset)
         inputs = []
         for block in self.blocks:
@@ -104,8 +118,14 @@ class InvertedModel(nn.Module):
         variates = tokens.shape[2]
         chunk = chunk or variates
         for start in range(0, variates, chunk):
-            rows = slice(start, start + chunk)
-            yield torch.stack([block.weights(x, rows) for block, x in zip(self.blocks, inputs, strict=True)], dim=1)
+            span = slice(start, start + chunk)
+            rows = span if order is None else order.rows(span)
+            maps = [block.weights(x, rows) for block, x in zip(self.blocks, inputs, strict=True)]
+            yield torch.stack(maps if order is None else [order.restore_map(each) for each in maps], dim=1)
+
+    def _sort(self, window: Window, offset: Tensor | None) -> tuple[Window, Sorted]:
+        order = sort_variates(window.series, window.missing, offset)
+        return window._replace(series=order.series, missing=order.missing), order
 
     def _embed(self, window: Window, offset: Tensor | None) -> Tensor:
         tokens = self.tokens(window)

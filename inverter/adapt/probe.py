@@ -1,0 +1,159 @@
+"""Measuring how a layer behaves at one token count."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from inverter.adapt.bare import Bare
+from inverter.adapt.seeding import next_draws, seeded
+
+NO_FLOW = 1e-5
+# A causal layer may still leak backwards a little, as Performer does through its stabiliser.
+ONE_WAY = 0.05
+# A sparse layer may pass nothing one way on a given input, so a lack of flow must show on all of these.
+TRIES = 12
+# A local layer's reach may be a little longer one way. Only a strong flow from afar is taken for a causal mask.
+FAR_REACH = 0.2
+
+
+@contextmanager
+def probing(device: torch.device) -> Iterator[None]:
+    """The same conditions, whichever modes the caller is in."""
+    plain = torch.autocast(device.type, enabled=False)
+    with torch.inference_mode(False), torch.no_grad(), plain, seeded(device):
+        yield
+
+
+def gap(a: Tensor, b: Tensor) -> float:
+    """The largest difference, as a share of the largest value."""
+    return float((a - b).abs().max()) / (float(a.abs().max()) or 1)
+
+
+class Flow(NamedTuple):
+    """How far early tokens move late ones and the reverse, and how far any tokens move others."""
+
+    forwards: float
+    backwards: float
+    strength: float
+
+    @property
+    def mixes(self) -> bool:
+        return self.strength > NO_FLOW
+
+    @property
+    def one_way(self) -> bool:
+        weak, strong = sorted((self.forwards, self.backwards))
+        return strong > NO_FLOW and weak < ONE_WAY * strong
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Experiments on `bare`, which must be a copy. Use it under `probing`."""
+
+    bare: Bare
+    count: int
+    device: torch.device
+    dtype: torch.dtype
+
+    @property
+    def rounding(self) -> float:
+        """A gap that summing in another order can explain."""
+        return torch.finfo(self.dtype).eps ** 0.6
+
+    def tokens(self, windows: int = 1) -> Tensor:
+        # The part that a window's tokens share doesn't average out over many tokens.
+        tokens = torch.randn(windows, self.count, self.bare.dim) + torch.randn(windows, 1, self.bare.dim)
+        return (0.7 * tokens).to(self.device, self.dtype)
+
+    def run(self, tokens: Tensor) -> Tensor:
+        with seeded(self.device):
+            output = self.bare(tokens)
+        if not output.isfinite().all():
+            raise ValueError("its output is not finite")
+        return output
+
+    @cached_property
+    def baseline(self) -> tuple[Tensor, Tensor]:
+        tokens = self.tokens()
+        return tokens, self.run(tokens)
+
+    def flow(self, ends: bool = True) -> Flow:
+        """Between the two halves of the tokens, and then between the `ends`, where a block-causal layer shows."""
+        halves = self._flow_between(self.count // 2, self.count // 2)
+        if not halves.mixes:  # perhaps only because it mixes within blocks that the halves don't cut
+            some = (torch.randperm(self.count).to(self.device) < self.count // 2 for _ in range(TRIES))
+            return Flow(0, 0, max(self._moved(*self.baseline, changed, ~changed) for changed in some))
+        if halves.one_way or not ends or self.count < 8:
+            return halves
+        far = self._flow_between(self.count // 4, self.count - self.count // 4)
+        return far if far.one_way and far.strength > FAR_REACH * halves.strength else halves
+
+    def _flow_between(self, first_end: int, last_start: int) -> Flow:
+        position = torch.arange(self.count, device=self.device)
+        first, last = position < first_end, position >= last_start
+        forwards = backwards = 0.0
+        tokens, before = self.baseline
+        for tries in range(1, TRIES + 1):
+            forwards += self._moved(tokens, before, first, last)
+            backwards += self._moved(tokens, before, last, first)
+            flow = Flow(forwards / tries, backwards / tries, max(forwards, backwards) / tries)
+            if flow.mixes and not flow.one_way:
+                break
+            tokens = self.tokens()
+            before = self.run(tokens)
+        return flow
+
+    def _moved(self, tokens: Tensor, before: Tensor, changed: Tensor, watched: Tensor) -> float:
+        after = self.run(torch.where(changed[:, None], self.tokens(), tokens))
+        return float((after - before)[:, watched].float().abs().mean()) / (float(before.float().abs().mean()) or 1)
+
+    def samples(self) -> bool:
+        """Whether it draws from a global random generator."""
+        tokens = self.tokens()
+        with seeded(self.device):
+            untouched = next_draws(self.device)
+        with seeded(self.device):
+            self.bare(tokens)
+            return next_draws(self.device) != untouched
+
+    def drift(self) -> float:
+        """The gap between two calls on one input and one seed."""
+        tokens, before = self.baseline
+        return gap(before, self.run(tokens))
+
+    def leak(self) -> float:
+        """How far a window's output moves with its neighbours in the batch; zero if only by rounding."""
+        tokens = self.tokens(3)
+        among = self.run(tokens)[1]
+        others = 3 * self.tokens(3)  # larger, so that they set any maximum taken over the batch
+        others[1] = tokens[1]
+        # The shapes are the same, and so is the rounding: even a faint leak counts, as training may grow it.
+        leak = gap(among, self.run(others)[1])
+        if leak > torch.finfo(self.dtype).eps:
+            return leak
+        if self.bare.training:  # where dropout falls on a window by its place
+            return 0.0
+        leak = gap(among, self.run(tokens[1:2])[0])
+        return leak if leak > self.rounding else 0.0
+
+    def order_error(self) -> float:
+        tokens, order = self.tokens(), torch.randperm(self.count)
+        if torch.equal(order, order.sort().values):
+            order = order.flip(0)
+        return gap(self.run(tokens)[:, order], self.run(tokens[:, order]))
+
+    def needs_copies(self) -> bool:
+        """Whether it writes to its input, or can't take a strided view."""
+        tokens = self.tokens(2)
+        given = tokens.clone().requires_grad_()
+        try:
+            with torch.enable_grad():  # autograd refuses a write to a leaf, or to one of several views
+                self.bare(given, copies=False)
+        except Exception:
+            return True
+        return not torch.equal(given, tokens)
