@@ -70,7 +70,7 @@ def check_attention(
         make_blueprint(attention, dim, heads)  # refuses a wrong name
         if attention == "none":
             return Report("none", (Finding("convention", "ok", "No attention: each variate is forecast alone."),))
-        attention = ATTENTIONS[attention].kernel
+        attention = ATTENTIONS[str(attention)].kernel
     try:
         name, make, found = identify(attention, choose_sizes(dim, heads))
     except InverterError as error:

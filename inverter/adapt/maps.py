@@ -110,9 +110,9 @@ def _implied(attend: Callable[..., Tensor], q: Tensor, k: Tensor, rows: Tensor) 
 
 
 def _is_linear_in_values(bare: BareKernel, probe: Probe) -> bool:
-    def attend(*inputs: Tensor) -> Tensor:
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         with seeded(probe.device):
-            return bare.attend(*inputs)
+            return bare.attend(q, k, v)
 
     q, k, v = bare.project(probe.tokens())
     rows = torch.arange(probe.count, device=probe.device)[None]

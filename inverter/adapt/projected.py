@@ -6,7 +6,7 @@ from inverter.adapt.mixer import Mixer
 from inverter_variants import Kernel, Variant
 
 
-class ProjectedKernel(Mixer):
+class ProjectedKernel(nn.Module):
     def __init__(self, kernel: Kernel, dim: int, heads: int) -> None:
         super().__init__()
         self.kernel = kernel
@@ -23,7 +23,7 @@ class ProjectedKernel(Mixer):
         return self.to_out(self.kernel(*self.project(tokens)).transpose(1, 2).flatten(2))
 
 
-class BuiltIn(ProjectedKernel):
+class BuiltIn(ProjectedKernel, Mixer):
     def __init__(self, variant: Variant, dim: int, heads: int) -> None:
         super().__init__(variant.kernel, dim, heads)
         self.variant = variant

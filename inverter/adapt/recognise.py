@@ -92,10 +92,8 @@ def _try(layer: Callable[..., Any], fit: Fit, counts: tuple[int, ...], failures:
     for count in (count for count in counts if count not in taken):
         try:
             with probing(fit.device):
-                if has_lazy_tensors(layer):
-                    bare = scrambled(fit.wrap(clone(layer), count))
-                else:
-                    bare = fit.wrap(layer, count)
+                # A wrong guess would fix the shapes of lazy parameters for good.
+                bare = scrambled(fit.wrap(clone(layer), count)) if has_lazy_tensors(layer) else fit.wrap(layer, count)
                 probe = Probe(bare, count, fit.device, fit.dtype)
                 return Recognised(fit, probe, probe.flow(ends=False))
         except Exception as error:

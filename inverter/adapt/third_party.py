@@ -64,9 +64,9 @@ def _require_no_hidden_weights(name: str, probe: Probe) -> None:
     bare = probe.bare
     if not isinstance(bare, BareKernel) or isinstance(bare.kernel, torch.nn.Module):
         return
-    inputs = bare.project(probe.tokens())
+    q, k, v = (x.detach() for x in bare.project(probe.tokens()))
     with torch.enable_grad(), suppress(NotImplementedError):
-        if bare.attend(*(x.detach() for x in inputs)).requires_grad:
+        if bare.attend(q, k, v).requires_grad:
             raise InverterError(
                 f"The function {name} uses weights that are not its arguments, which would be neither trained nor "
                 "saved. Pass an nn.Module that holds them."

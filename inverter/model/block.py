@@ -1,5 +1,7 @@
 """One encoder block: attention along time if there are patches, attention across variates, then the FFN."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -72,6 +74,7 @@ class Block(nn.Module):
             return own.to(tokens.dtype).expand(batch, -1, -1)
         if isinstance(rows, Tensor):
             rows = rows.repeat_interleave(patches, dim=0)
-        weights = (mixer.layer if isinstance(mixer, Residual) else mixer).weights(tokens.flatten(0, 1), rows)
+        layer: Any = mixer.layer if isinstance(mixer, Residual) else mixer
+        weights = layer.weights(tokens.flatten(0, 1), rows)
         weights = weights.unflatten(0, (batch, patches)).mean(dim=1)
         return weights / weights.sum(dim=-1, keepdim=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -111,8 +112,8 @@ class InvertedModel(nn.Module):
             window, order = self._sort(window, offset)
             offset = order.offset
         tokens = self._embed(window, offset)
-        inputs = []
-        for block in self.blocks:
+        blocks, inputs = cast(list[Block], self.blocks), []
+        for block in blocks:
             inputs.append(block.mix_time(tokens))
             tokens = block.mix_variates(inputs[-1])
         variates = tokens.shape[2]
@@ -120,7 +121,7 @@ class InvertedModel(nn.Module):
         for start in range(0, variates, chunk):
             span = slice(start, start + chunk)
             rows = span if order is None else order.rows(span)
-            maps = [block.weights(x, rows) for block, x in zip(self.blocks, inputs, strict=True)]
+            maps = [block.weights(x, rows) for block, x in zip(blocks, inputs, strict=True)]
             yield torch.stack(maps if order is None else [order.restore_map(each) for each in maps], dim=1)
 
     def _sort(self, window: Window, offset: Tensor | None) -> tuple[Window, Sorted]:
