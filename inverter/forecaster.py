@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from inverter.adapt import Attention
-from inverter.data import Reading, read_table
+from inverter.data import Reading, Table, read_table
 from inverter.data.split import SplitSpec
 from inverter.errors import InverterError
 from inverter.files import PathLike
@@ -20,6 +20,9 @@ from inverter.forecast.model_file import read_model, write_model
 from inverter.forecast.scores import Scores
 from inverter.forecast.settings import Training
 from inverter.model import InvertedModel
+from inverter.relations.detect import detect
+from inverter.relations.detector import Detector, calibrate
+from inverter.relations.table import relation_table
 
 Data = PathLike | pd.DataFrame | Any  # or anything that converts to an array
 
@@ -48,6 +51,32 @@ class Forecaster:
         """Errors beside the baselines, on the rows that the model didn't learn from or on `split`'s test part."""
         return self.fitted.evaluate(self.match(data, reading), split, level)
 
+    def relations(
+        self,
+        data: Data,
+        *,
+        at: object = None,
+        block: int | None = None,
+        top: int | None = None,
+        reading: Reading | None = None,
+    ) -> pd.DataFrame:
+        """Named variates x variates: each row shares out whom that variate draws on. `attrs["kind"]` labels the map.
+
+        Args:
+            at: Use only the window that ends at this time, or row number. By default, the mean over windows.
+            block: Use only this block, counted from 0. By default, the mean over blocks.
+            top: List each variate's heaviest partners instead, as is done anyway above 2,048 variates.
+        """
+        return relation_table(self.fitted.network, self.match(data, reading), at, block, top)
+
+    def detect(self, data: Data, *, false_alarm_rate: float = 0.01, reading: Reading | None = None) -> pd.DataFrame:
+        """For each input row a `score`, an `anomaly` flag, and in `blame` names between semicolons, likeliest first.
+
+        `false_alarm_rate` is the share of normal rows to flag. The first `lookback` rows score 0.
+        """
+        detector = Detector.from_tensors(self.detector)
+        return detect(self.fitted.network, detector, self.match(data, reading), false_alarm_rate)
+
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, whole or not at all. Among several processes, only the first writes."""
         if is_main_process():
@@ -65,8 +94,12 @@ class Forecaster:
 
     def match(self, data: Data, reading: Reading | None = None) -> Matched:
         """Read `data` and line it up with the model. The other methods take the result too, and read nothing again."""
+        return data if isinstance(data, Matched) else self.fitted.match(self.read(data, reading))
+
+    def read(self, data: Data, reading: Reading | None = None) -> Table:
+        """Read `data` as the training data was read."""
         if isinstance(data, Matched):
-            return data
+            return data.table
         given, trained = reading or Reading(), self.fitted.reading
         # What the columns mean carries over from training. How a file is spelt doesn't.
         reading = replace(
@@ -76,7 +109,7 @@ class Forecaster:
             keep=given.keep or trained.keep,
             missing=(*given.missing, *trained.missing),
         )
-        return self.fitted.match(read_table(data, reading))
+        return read_table(data, reading)
 
     def __repr__(self) -> str:
         fitted = self.fitted
@@ -94,7 +127,8 @@ def fit(
         raise InverterError(f"fit takes the model that invert() returns, got {type(model).__name__}.")
     reading = reading or Reading()
     fitted, matched = fit_table(model, read_table(data, reading), training or Training(), reading)
-    return Forecaster(fitted, scores=fitted.evaluate(matched))
+    detector = calibrate(fitted.network, matched.windows, fitted.span.split)
+    return Forecaster(fitted, detector, fitted.evaluate(matched))
 
 
 def load(path: PathLike, attention: Attention | None = None) -> Forecaster:

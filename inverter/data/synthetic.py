@@ -20,5 +20,12 @@ def two_groups(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.date_range("2024-01-01", periods=rows, freq="h", name="time"))
 
 
+def plant_break(frame: pd.DataFrame, column: str, start: int, rows: int = 300, shift: int = 1000) -> pd.DataFrame:
+    """A copy in which `rows` rows of `column` repeat those `shift` rows earlier: normal values, out of step."""
+    values = frame[column].to_numpy(copy=True)
+    values[start : start + rows] = np.roll(values, shift)[start : start + rows]
+    return frame.assign(**{column: values})
+
+
 def _standardised(series: np.ndarray) -> np.ndarray:
     return (series - series.mean()) / series.std()
