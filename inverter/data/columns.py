@@ -13,7 +13,7 @@ _CODE = re.compile(r"-?99+(\.9+)?|-\d+|32767|65535|-?[\d.]+e\+[23]\d")
 
 
 def is_row_number(source: Source, name: str, values: np.ndarray) -> bool:
-    """Whether the column only counts rows: by its name and a steady count, or as a first column counting from 0 or 1."""
+    """Whether the column counts rows: under a name that says so, or as a first column that counts from 0 or 1."""
     is_first = name == source.frame.columns[0]
     is_blank = name in source.unnamed
     named = is_named(name, _ROW_NUMBER_NAME) or (is_first and is_blank and len(source.unnamed) == 1)

@@ -10,8 +10,8 @@ from inverter.data.source import Source, as_text
 from inverter.data.spellings import CLOCK, DATE, MISSING, MONTH
 from inverter.errors import InverterError
 
-_ZONE = r"(?i)^(.*\d:?\d\d(?:[.,]\d+)?(?: ?[ap]m)?) ?(?:(z|utc|gmt)?(?: ?([-+])(\d\d?):?(\d\d)?)?|[a-z]{2,3}t)$"
-_PLAIN_ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?|"
+_ZONE = r"(?i)^([\d:.,]+(?: ?[ap]m)?) ?(?:(z|utc|gmt)?(?: ?([-+])(\d\d?):?(\d\d)?)?|[a-z]{2,3}t)$"
+_PLAIN_ISO = r"(?:\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?)?"
 _CLEAR_FORMATS = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%Y %m", "%m %Y", "%b %Y")
 _RARER_FORMATS = ("%Y %b", "%b %y", "%G w %V %u")
 _ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
@@ -66,7 +66,7 @@ def dates_from_numbers(numbers: pd.Series, is_named_date: bool) -> pd.Series | N
         is_epoch = len(digits) == 10 and int(digits[:4]) < 1900
         if not is_epoch and stamps.count() >= 0.9 * numbers.count() and (len(digits) > 6 or is_named_date):
             return stamps
-    if 10_000 < typical < 80_000 and (is_named_date or (not is_whole and typical > 30_000)):
+    if 10_000 < typical < 80_000 and (is_named_date or (not is_whole and numbers.min() > 30_000)):
         return _since_1970(((numbers - 25_569) * 86_400).round() * 1e6)
     for per_second in (1, 1e3, 1e6, 1e9):
         if 1e8 <= typical / per_second < 5e9:
@@ -120,11 +120,16 @@ def _first_parse(words: pd.Series, formats: tuple[str, ...]) -> pd.Series:
 def _pick_reading(readings: dict[str, pd.Series], text: pd.Series, codes: np.ndarray, source: Source) -> pd.Series:
     """The order that reads the most dates and, among those, leaves far fewer holes than the others."""
     most = max(stamps.count() for stamps in readings.values())
-    ranked = sorted((name for name in readings if readings[name].count() == most), key=lambda n: _holes(readings[n]))
+    gaps = {name: _gaps(stamps) for name, stamps in readings.items() if stamps.count() == most}
+    shortest = min(between.sum() for between in gaps.values())
+    # Days read as two-digit years scatter a few weeks unevenly over decades.
+    scattered = [name for name, g in gaps.items() if g.sum() > 100 * shortest and g.max() > 1.5 * g.min()]
+    holes = {name: between.mean() / np.median(between) for name, between in gaps.items() if name not in scattered}
+    ranked = sorted(holes, key=holes.__getitem__)
     best = readings[ranked[0]]
     for name in ranked[1:]:
         differs = ((readings[name] != best) & best.notna()).to_numpy()
-        if differs.any() and _holes(readings[name]) < 3 * _holes(best):
+        if differs.any() and holes[name] < 3 * holes[ranked[0]]:
             first = differs.argmax()
             raise InverterError(
                 f"The date {text[first]!r} on {source.where((codes == first).argmax())} could be "
@@ -134,15 +139,16 @@ def _pick_reading(readings: dict[str, pd.Series], text: pd.Series, codes: np.nda
     return best
 
 
-def _holes(stamps: pd.Series) -> float:
-    """How many times longer a regular grid would be than the data."""
+def _gaps(stamps: pd.Series) -> np.ndarray:
     gaps = np.diff(np.unique(stamps.dropna().to_numpy("datetime64[us]"))).astype(float)
-    return float(gaps.mean() / np.median(gaps)) if len(gaps) else 1.0
+    return gaps if len(gaps) else np.ones(1)
 
 
 def _with_offsets(wall: pd.Series, zone: pd.DataFrame) -> pd.Series:
     """Stamps that carry offsets, told in the latest of them."""
-    minutes = (zone[3].astype(float) * 60 + zone[4].astype(float).fillna(0)) * np.where(zone[2] == "-", -1, 1)
+    minutes: pd.Series = (zone[3].astype(float) * 60 + zone[4].astype(float).fillna(0)) * np.where(
+        zone[2] == "-", -1, 1
+    )
     minutes = minutes.mask(minutes.isna() & zone[1].notna(), 0).where(minutes.abs().fillna(0) < 24 * 60)
     if minutes[wall.notna()].isna().all():
         return wall
@@ -150,4 +156,4 @@ def _with_offsets(wall: pd.Series, zone: pd.DataFrame) -> pd.Series:
     universal = wall - offsets
     if follows_wall_clock(pd.DatetimeIndex(wall), pd.DatetimeIndex(universal)):
         return wall
-    return universal.dt.tz_localize("UTC").dt.tz_convert(timezone(offsets[universal.idxmax()]))
+    return universal.dt.tz_localize("UTC").dt.tz_convert(timezone(offsets.iloc[int(universal.argmax())]))

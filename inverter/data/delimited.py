@@ -17,10 +17,11 @@ from inverter.data.source import Source
 from inverter.data.spellings import Kind, kind_of
 from inverter.errors import InverterError
 
-# A table holds too few letters to tell every code page apart.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp932", "cp949", "euc_jp"]
+# A table's few letters are at its top, and cannot tell every code page apart.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp932", "euc_kr", "euc_jp"]
 # Commas and spaces also occur inside numbers and dates, so they come last.
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
+_ONE_NUMBER = re.compile(r"-?(\d+|\d{1,3}([. ]\d{3})+)(,\d+)?|-?\d{1,3}(,\d{3})+(\.\d+)?|-?\d+\.\d+|\D*")
 _ONE_COLUMN = "\x1f"
 _NOT_A_TABLE = "The file is not a text, Parquet or xlsx table. Save it as one of those, or give its --encoding."
 
@@ -38,15 +39,16 @@ def read_delimited(content: bytes, reading: Reading) -> Source:
 
 
 def _encoding_of(content: bytes) -> str:
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None:
+    matches = charset_normalizer.from_bytes(content, steps=1, chunk_size=256, threshold=1.0, cp_isolation=_ENCODINGS)
+    if not matches:
         raise InverterError(_NOT_A_TABLE)
-    return "utf_8_sig" if match.encoding == "utf_8" and match.bom else match.encoding
+    # Its ranking is made for prose, and can put a legacy code page above valid UTF-8.
+    return "utf_8_sig" if any("utf_8" in match.could_be_from_charset for match in matches) else matches[0].encoding
 
 
 def _read_text(text: io.TextIOWrapper, reading: Reading) -> Source:
-    head = list(islice(text, HEAD_ROWS + (reading.header or 0)))
-    if any("\0" in line for line in head):
+    head = _head_of(text, HEAD_ROWS + (reading.header or 0))
+    if any("\0" in line for line in head[:1]):
         raise InverterError(_NOT_A_TABLE)
     if head and re.match(r'\s*(\{\s*("|$)|\[\s*([\[{]|$)|<[!?a-z]\w*[ >])', head[0]):
         raise InverterError("The file holds JSON or markup, not a table. Save it as CSV, Parquet or xlsx.")
@@ -59,8 +61,18 @@ def _read_text(text: io.TextIOWrapper, reading: Reading) -> Source:
     width = max(len(row) for line, row in rows.items() if line >= (layout.header_line or layout.first_line))
     body = _read_body(text, layout.first_line, separator, width)
     style = "one column" if separator == _ONE_COLUMN else f"{_SEPARATORS.get(separator, separator)}-separated"
-    notes = [f"{text.encoding.replace('_', '-')} text", style]
+    notes = [f"{text.encoding.removesuffix('_sig').replace('_', '-')} text", style]
     return apply_layout(Source(body, notes, row_word="line", separator=separator), layout)
+
+
+def _head_of(text: Iterable[str], filled_lines: int) -> list[str]:
+    head = []
+    for line in text:
+        head.append(line)
+        filled_lines -= bool(line.strip(" \t\n,;|"))
+        if not filled_lines or len(head) == 100_000:
+            break
+    return head
 
 
 def _read_body(text: io.TextIOWrapper, first_line: int, separator: str, width: int) -> pd.DataFrame:
@@ -102,7 +114,7 @@ def _read_body(text: io.TextIOWrapper, first_line: int, separator: str, width: i
 def _split(lines: Iterable[str], separator: str) -> dict[int, list[str]]:
     """The cells of each record, by the line on which it starts."""
     if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
+        lines = (line.replace("\t", " ").strip().removeprefix("# ") for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, line = {}, 1
     for row in reader:
@@ -114,11 +126,12 @@ def _split(lines: Iterable[str], separator: str) -> dict[int, list[str]]:
 def _separator_of(head: list[str]) -> str:
     """The first separator that cuts a number or a date out of most lines."""
     lines = [line[:2000] for line in head if line.strip(" \t\n,;|")]
-    if lines[1:] and all(kind_of(line.strip('"\n')) is not Kind.WORD for line in lines[1:]):
-        title, cuts = lines[0], [separator for separator in ", " if separator in "".join(lines[1:])]
-        if kind_of(title) is Kind.WORD and cuts and not any(separator in title for separator in cuts):
+    if lines[1:] and not any(separator in lines[0] for separator in ",;\t|"):
+        cells = [line.strip() for line in lines]
+        has_commas = any("," in cell for cell in cells)
+        if has_commas and kind_of(cells[0]) is Kind.WORD and all(map(_ONE_NUMBER.fullmatch, cells[1:])):
             return _ONE_COLUMN  # one name above numbers such as 1,5
-    lines = lines[len(lines) // 2 :]
+    lines = [line.replace(",\t", ",") for line in lines[len(lines) // 2 :]]
     for separator in _SEPARATORS:
         rows = [row for line in lines for row in _split([line], separator).values() if len(row) > 1]
         cut = sum(not {Kind.NUMBER, Kind.DATE}.isdisjoint(map(kind_of, row)) for row in rows)

@@ -62,7 +62,7 @@ def _unpack(content: bytes) -> bytes:
     if content.startswith(b"\x1f\x8b"):
         content = _read_within_limit(gzip.GzipFile(fileobj=packed))
     elif content.startswith(b"\xfd7zXZ"):
-        content = _read_within_limit(lzma.LZMAFile(packed))
+        content = _read_within_limit(lzma.open(packed))  # noqa: SIM115  (it wraps memory)
     elif content.startswith(b"BZh") and content[4:10] == b"1AY&SY":
         content = _read_within_limit(bz2.BZ2File(packed))
     elif content.startswith(b"\x28\xb5\x2f\xfd"):

@@ -17,10 +17,11 @@ def read_frame(frame: pd.DataFrame, note: str) -> Source:
     require_size(*frame.shape)
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
     levels = [level for level in levels if len(level) and _is_informative(level, frame)]
-    names = [level.name or ("time" if _holds_dates(level) else "id") for level in levels]
-    parts = [*(pd.Series(level) for level in levels), frame.reset_index(drop=True)]
+    names = [level.name or ("time" if _holds_times(level) else "id") for level in levels]
+    levels = [level.total_seconds() if isinstance(level, pd.TimedeltaIndex) else level for level in levels]
+    parts: list[pd.Series | pd.DataFrame] = [*(pd.Series(level) for level in levels), frame.reset_index(drop=True)]
     cells = pd.concat(parts, axis=1).set_axis(unique_names([*names, *frame.columns]), axis=1)
-    unnamed = cells.columns[len(levels) :] if isinstance(frame.columns, pd.RangeIndex) else []
+    unnamed: list[str] = list(cells.columns[len(levels) :]) if isinstance(frame.columns, pd.RangeIndex) else []
     return Source(cells, [note], unnamed=frozenset(unnamed))
 
 
@@ -35,11 +36,11 @@ def read_array(data: Any) -> Source:
     return read_frame(pd.DataFrame(array), "an array")
 
 
-def _holds_dates(level: pd.Index) -> bool:
-    return isinstance(level, pd.DatetimeIndex | pd.PeriodIndex) or kind_of(str(level[0])) is Kind.DATE
+def _holds_times(level: pd.Index) -> bool:
+    return level.dtype.kind in "mM" or isinstance(level, pd.PeriodIndex) or kind_of(str(level[0])) is Kind.DATE
 
 
 def _is_informative(level: pd.Index, frame: pd.DataFrame) -> bool:
     if level.name is not None:
         return level.name not in frame.columns  # set_index(drop=False) leaves a copy
-    return frame.index.nlevels > 1 or _holds_dates(level)
+    return frame.index.nlevels > 1 or _holds_times(level)

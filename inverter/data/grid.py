@@ -8,6 +8,7 @@ from pandas import offsets
 from pandas.tseries.frequencies import to_offset
 
 from inverter.data.dates import follows_wall_clock
+from inverter.data.limits import require_size
 from inverter.data.source import Source, logger
 from inverter.data.steps import DAY, SECOND, describe_step, find_step
 from inverter.errors import InverterError
@@ -100,7 +101,9 @@ def _calendar_grid(clock: pd.DatetimeIndex) -> tuple[pd.DatetimeIndex, str] | No
         if others.any() and (day_numbers == 15).any() and (others | (day_numbers == 15)).all():
             return pd.date_range(first, last, freq=name, unit="us") + time_of_day, name
     usual_day = int(np.bincount(day_numbers).argmax())
-    at_end = is_end.mean() > 0.5 or (day_numbers.min() >= 25 and np.ptp(day_numbers) > 0 and is_end.any())
+    is_usual = day_numbers == np.minimum(usual_day, distinct.days_in_month)
+    at_end = bool(is_end.all() or (day_numbers.min() >= 25 and is_end.any() and not is_usual.all()))
+    at_end |= is_end.mean() > 0.5
     if not at_end and (np.abs(day_numbers - usual_day) <= 3).mean() < 0.9:
         return None
     if len(distinct) > 2 and np.ptp(day_numbers) > 0 and not at_end and np.ptp(np.diff(_ticks(days))) == 0:
@@ -132,11 +135,12 @@ def _even_grid(clock: pd.DatetimeIndex, gaps: np.ndarray, source: Source) -> tup
     _refuse_outliers(ticks, step, np.inf, source)
     phase = _phase(ticks % step, step)
     first, last = ((tick - phase + step // 2) // step for tick in (ticks.min(), ticks.max()))
+    require_size(last - first + 1, 1)
     times = pd.DatetimeIndex((np.arange(first, last + 1) * step + phase).astype("datetime64[us]"))
     if step % (7 * DAY) == 0:
-        return times, offsets.Week(step // (7 * DAY), weekday=times[0].dayofweek).freqstr
-    is_weekend = times.dayofweek >= 5
-    if step == DAY and is_weekend.any() and (clock.dayofweek < 5).all():
+        return times, offsets.Week(step // (7 * DAY), weekday=times[0].day_of_week).freqstr
+    is_weekend = times.day_of_week >= 5
+    if step == DAY and is_weekend.any() and (clock.day_of_week < 5).all():
         return times[~is_weekend], "B"
     offset = offsets.Day(step // DAY) if step % DAY == 0 else to_offset(pd.Timedelta(step, "us"))
     return times, offset.freqstr
@@ -148,5 +152,5 @@ def _phase(remainders: np.ndarray, step: int) -> int:
     if 2 * counts.max() > len(remainders):
         return int(phases[counts.argmax()])
     centre = np.angle(np.exp(2j * np.pi * remainders / step).mean()) / (2 * np.pi) * step
-    grain = DAY if step > DAY else step // 4 or 1
+    grain = DAY if step > DAY else min(step // 4, 3600 * SECOND) or 1
     return 0 if abs(centre) < step / 5 and step <= DAY else int(round(centre / grain) * grain) % step

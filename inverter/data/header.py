@@ -18,19 +18,23 @@ def best_header(rows: dict[int, list[str]], data_rows_above: dict[int, int], val
 
     def merit(line: int) -> tuple[int, ...]:
         row = rows[line]
-        # The first name is often blank, above an index.
-        names = [row[column] for column in value_columns[1:] or value_columns if column < len(row) and row[column]]
+        names = [row[column] for column in value_columns if column < len(row) and row[column]]
+        covered = len(names) + (len(value_columns) > 1 and not row[0])  # the name above an index is often blank
+        is_units = line - 1 in data_rows_above and _is_units(names)
+        is_worded = all(kind_of(name) is Kind.WORD for name in names)
         names_time = any(is_named(cell, TIME_NAME) for cell in row[:100])
-        words = sum(kind_of(name) is Kind.WORD for name in names)
-        is_units = _is_units(names) and line - 1 in data_rows_above
-        return not is_units, len(names), len(set(names)), names_time, words, -data_rows_above[line], line
+        return not is_units, covered, is_worded, names_time, len(set(names)), -data_rows_above[line]
 
-    return max(data_rows_above, key=merit)
+    merits = {line: merit(line) for line in data_rows_above}
+    highest = max(merits.values())
+    best = [line for line in merits if merits[line] == highest]
+    # Of two full rows together, the second explains the first. Otherwise the rows above are titles.
+    return best[0] if len(value_columns) > 1 and best == [best[0], best[0] + 1] else best[-1]
 
 
 def column_names(header: list[str], above: list[str] | None, below: list[str] | None) -> list[str]:
     """The header's names. Where they repeat, a neighbouring row of group names tells them apart."""
-    names = [unescape_text(name.removeprefix("# ")) for name in header]
+    names = [unescape_text(name) for name in header]
     filled = [name for name in names if name]
     if len(set(filled)) == len(filled):
         return names
@@ -52,7 +56,7 @@ def is_numeric_header(first: list[str], body: list[list[str]], value_columns: li
     if not ids or len(set(ids.values())) < len(ids) or not all(re.fullmatch("[0-9]{1,18}", id) for id in ids.values()):
         return False
     counts_columns = all(int(id) == column - has_label for column, id in ids.items())
-    if counts_columns and len(ids) > 2 or (has_label and kind_of(first[columns[0]]) is Kind.WORD):
+    if (counts_columns and len(ids) > 2) or (has_label and kind_of(first[columns[0]]) is Kind.WORD):
         return True
     chance_of_whole_row, far_off = 1.0, 0
     for column, id in ids.items():

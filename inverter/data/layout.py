@@ -10,7 +10,7 @@ from inverter.data.header import best_header, column_names, is_numeric_header
 from inverter.data.names import quoted, unique_names
 from inverter.data.reading import Reading
 from inverter.data.source import Source, as_text, blank_rows, logger
-from inverter.data.spellings import Kind, kind_of
+from inverter.data.spellings import TIME_NAME, Kind, is_named, kind_of
 from inverter.errors import InverterError
 
 HEAD_ROWS = 200
@@ -40,6 +40,13 @@ class Pattern:
         is_wordy = kinds.count(Kind.WORD) > kinds.count(Kind.NUMBER)
         return not self.fits(row) and (is_wordy or set(kinds) <= {Kind.BLANK})
 
+    def could_name(self, row: list[str]) -> bool:
+        """Whether the row could be a header. Ids may be whole numbers, but a fraction is a measurement."""
+        cells = [row[column] for column in self.value_columns if column < len(row)]
+        if any(re.fullmatch(r"-?\d+[.,]\d+", cell) for cell in cells) and not is_named(cells[0], TIME_NAME):
+            return False
+        return Kind.WORD in map(kind_of, row) or (self.date_column is not None and not self.is_annotation(row))
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -55,18 +62,26 @@ def find_layout(head: dict[int, list[str]], reading: Reading) -> Layout:
     if not rows or (reading.header and reading.header not in rows):
         remedy = f"Line {reading.header} holds no names; check --header." if reading.header else "Export it again."
         raise InverterError(f"The table is empty. {remedy}")
+    if words := {code for code in reading.missing if kind_of(code) is Kind.WORD}:
+        rows = {line: ["NA" if cell in words else cell for cell in row] for line, row in rows.items()}
     pattern = _pattern_of(list(rows.values())[len(rows) // 2 :])
     start = _start_of_data(rows, pattern)
     above = {line: row for line, row in rows.items() if line < start}
+    for line, row in above.items():
+        if pattern.date_column is None and 2 * pattern.kinds(row).count(Kind.DATE) > max(len(pattern.kinds(row)), 4):
+            raise InverterError(f"Dates run across line {line}. Transpose the table, so that each row is a time.")
     header = _header_line(rows, start, pattern) if reading.header is None else reading.header or None
     if header is None:
-        return Layout(min((line for line in above if pattern.fits(rows[line])), default=start), None, [], pattern)
+        width = len(rows.get(start, []))
+        titles = {line for line, row in above.items() if pattern.is_annotation(row) and Kind.WORD in map(kind_of, row)}
+        data = (line for line, row in above.items() if len(row) >= width and line not in titles)
+        return Layout(min(data, default=start), None, [], pattern)
     below = [line for line in rows if line > header]
     if not below:
         raise InverterError(f"The table has the names {quoted(rows[header])} but no rows of data. Export it again.")
     first = below[0]
     while first < start and len(pattern.value_columns) > 1 and pattern.is_annotation(rows[first]):
-        if Kind.WORD not in pattern.kinds(rows[first]) and pattern.date_column is None:
+        if pattern.date_column is None and Kind.WORD not in pattern.kinds(rows[first]) and "-" not in rows[first]:
             break  # a row of missing values
         logger.warning(f"Line {first}, under the header, holds no data and is skipped: {quoted(rows[first])}.")
         first = below[below.index(first) + 1]
@@ -86,7 +101,7 @@ def apply_layout(source: Source, layout: Layout) -> Source:
         if filled is None or filled.any():
             used.append(column)
         if filled is not None and filled.any() and column >= len(layout.names) > 0:
-            raise too_many_cells(f"{source.row_word} {body.index[filled.argmax()]}")
+            raise too_many_cells(f"{source.row_word} {body.index[int(filled.argmax())]}")
     if not layout.header_line and used:
         used = list(range(used[0], used[-1] + 1))  # names are positions, which a silent sensor must not shift
     unique = unique_names(names[column] for column in used)
@@ -126,10 +141,6 @@ def _start_of_data(rows: dict[int, list[str]], pattern: Pattern) -> int:
     position = next((fits.find(run) for run in ("+++", "++", "+") if run in fits), None)
     if position is None:
         return lines[0] + 1
-    if sum(kind_of(cell) is Kind.DATE for cell in rows[lines[position]][:20]) >= 3 and pattern.date_column is None:
-        raise InverterError(
-            f"Dates run across line {lines[position]}. Transpose the table, so that each row is a time."
-        )
     return lines[position]
 
 
@@ -142,16 +153,11 @@ def _header_line(rows: dict[int, list[str]], start: int, pattern: Pattern) -> in
         covered = sum(bool(row[column]) for column in pattern.value_columns if column < len(row))
         if line >= start or (pattern.fits(row) and line == min(rows) and covered == len(pattern.value_columns)):
             break
+        is_wide = covered > 1 or len(pattern.value_columns) <= 1 or (covered and len(row) > 1 and not row[0])
         if pattern.fits(row):
             data_rows_above += 1
-        elif covered > 1 or len(pattern.value_columns) <= 1 or (covered and len(row) > 1 and not row[0]):
+        elif is_wide and pattern.could_name(row):
             candidates[line] = data_rows_above
-    candidates = {
-        line: count
-        for line, count in candidates.items()
-        if Kind.WORD in map(kind_of, rows[line])
-        or (pattern.date_column is not None and not pattern.is_annotation(rows[line]))
-    }
     if candidates:
         return best_header(rows, candidates, pattern.value_columns)
     body = [row for line, row in rows.items() if line > start]
@@ -178,7 +184,8 @@ def _is_footer(row: list[str], pattern: Pattern) -> bool:
         return True
     kinds = pattern.kinds(row)
     if pattern.date_column is not None:
-        return kind_of(row[pattern.date_column]) is Kind.WORD or Kind.NUMBER not in kinds
+        label = row[pattern.date_column]
+        return Kind.NUMBER not in kinds or (kind_of(label) is Kind.WORD and not re.search(r"\d", label))
     return Kind.WORD in kinds and Kind.NUMBER not in kinds and not any(row[1:]) and len(row) > 1
 
 

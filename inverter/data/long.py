@@ -1,12 +1,15 @@
 """Long tables, in which a column says which series a row belongs to."""
 
 import re
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
 
-from inverter.data.source import Source, as_text
+from inverter.data.names import name_key, quoted
+from inverter.data.source import Source, as_text, logger
 from inverter.data.spellings import is_named
+from inverter.errors import InverterError
 
 _ID_NAME = re.compile(r"(.* )?id|(unique|item|series|sensor|device|station|store)id")
 _SERIES_NAME = re.compile(
@@ -35,15 +38,38 @@ def find_id_columns(source: Source, times: pd.Series, numeric: dict[str, np.ndar
             ids.append(name)
     if ids and repeats <= 0.25 * all_repeats:
         return sorted(ids, key=list(frame.columns).index)
-    # Without repeated times, only a name shows that the table is long: sensors on their own clocks, or one series.
-    is_single = len(numeric.keys() - set(named)) == 1
-    return [name for name in named if labels[name].max() > 0 or is_single or name.lower() == "unique_id"][:1]
+    # Without repeated times, a table is long only by an id's name: one series, or sensors taking turns.
+    for name in named:
+        turns = np.count_nonzero(np.diff(labels[name][times.argsort().to_numpy()]))
+        is_one_series = turns == 0 and len(numeric.keys() - {name}) == 1
+        if name_key(name) == "unique id" or is_one_series or turns > max(len(frame) / 4, 2 * labels[name].max()):
+            return [name]
+    return []
 
 
-def split_series(source: Source, ids: list[str]) -> tuple[np.ndarray, list[str]]:
+def split_series(source: Source, ids: list[str], times: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each row's series, and the series' names in order of appearance."""
     labels = as_text(source.frame[ids[0]])
     for name in ids[1:]:
         labels = labels + " " + as_text(source.frame[name])
-    codes, names = pd.factorize(labels)
+    if (labels == "").any():
+        where = source.where((labels == "").argmax())
+        raise InverterError(f"In {quoted(ids)}, {where} does not name its series. Fill it in, or delete it.")
+    codes, names = pd.factorize(_with_one_spelling(labels, times))
     return codes, list(names)
+
+
+def _with_one_spelling(labels: pd.Series, times: pd.Series) -> pd.Series:
+    """`North` and `north` are one series, unless both report at the same time."""
+    spellings = defaultdict(list)
+    for label in labels.value_counts().index:
+        spellings[name_key(label).rstrip(".")].append(label)
+    usual = {label: alike[0] for alike in spellings.values() for label in alike}
+    others = [label for label in usual if usual[label] != label]
+    if not others:
+        return labels
+    rows = pd.DataFrame({"time": times, "label": labels, "usual": labels.map(usual)}).drop_duplicates()
+    clashing = set(rows["usual"][rows.duplicated(["time", "usual"])])
+    if others := [label for label in others if usual[label] not in clashing]:
+        logger.warning(f"The series {quoted(others)} are read as {quoted([usual[label] for label in others])}.")
+    return labels.mask(labels.isin(others), labels.map(usual))

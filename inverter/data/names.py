@@ -51,10 +51,12 @@ def clean_name(name: object) -> str:
 
 def unique_names(names: Iterable[object]) -> list[str]:
     """Clean names in which a blank becomes the column's position and a second `a` becomes `a (2)`."""
-    cleaned = [clean_name(name) or str(position) for position, name in enumerate(names)]
+    given = [clean_name(name) for name in names]
+    cleaned = [name or str(position) for position, name in enumerate(given)]
     reserved = set(cleaned)
     copies: dict[str, int] = {}
-    for position, name in enumerate(cleaned):
+    for position in sorted(range(len(given)), key=lambda position: not given[position]):  # given names choose first
+        name = cleaned[position]
         if name not in copies:
             copies[name] = 1
             continue

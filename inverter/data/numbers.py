@@ -15,6 +15,7 @@ from inverter.data.source import Source, as_text
 from inverter.data.spellings import MISSING
 from inverter.errors import InverterError
 
+_NULL = pa.scalar(None, pa.large_string())
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _OTHER_MARK = {".": ",", ",": "."}
 _EITHER_WAY = r"^-?[1-9]\d{0,2}[.,]\d{3}$"
@@ -45,7 +46,7 @@ class NumberReader:
         self.is_forced = reading.decimal is not None
         columns = (source.frame[name] for name in names)
         marks = (_mark_shown(_tidy(self._text(column))) for column in columns if _is_text(column))
-        self.mark = reading.decimal or next(filter(None, marks), None)
+        self.mark: str | None = reading.decimal or next((mark for mark in marks if mark), None)
 
     def read(self, name: str) -> np.ndarray | None:
         """The column as floats, or None if it is not numeric."""
@@ -63,10 +64,10 @@ class NumberReader:
     def _text(self, column: pd.Series) -> pa.Array:
         """Lower-case text; null where the cell is missing or is a number already."""
         if column.dtype == object:
-            column = column.mask(column.map(_is_number))
+            column = as_text(column.mask(column.map(_is_number)))
         text = pa.array(column.astype("string[pyarrow]")).cast(pa.large_string())
         text = pc.ascii_lower(pc.utf8_trim_whitespace(text))
-        return pc.if_else(pc.is_in(text, self.missing_words), None, text)
+        return pc.if_else(pc.is_in(text, self.missing_words), _NULL, text)
 
     def _parse(self, name: str, column: pd.Series) -> np.ndarray | None:
         text = self._text(column)
@@ -74,9 +75,8 @@ class NumberReader:
             column.where(column.map(_is_number)).to_numpy(float, na_value=np.nan) if column.dtype == object else None
         )
         values = None
-        if self.mark == ".":
-            with suppress(pa.ArrowInvalid):
-                values = _floats(text)
+        with suppress(pa.ArrowInvalid):  # the quick way, for plain numbers
+            values = _floats(text if self.mark == "." else text.cast(pa.int64()))
         if values is None:
             values = self._parse_untidy(name, _without_unit(_tidy(text)))
         if ready is not None:
@@ -100,16 +100,22 @@ class NumberReader:
     def _parse_untidy(self, name: str, text: pa.Array) -> np.ndarray:
         mark = self.mark if self.is_forced else _mark_shown(text) or self.mark
         if mark is None:
+            self._refuse_if_ambiguous(name, text)
             mark = "."
-            # Where commas separate cells, points are decimal; where semicolons do, either mark may be.
-            doubtful = {",": "^$", ";": _EITHER_WAY}.get(self.source.separator or "", _EITHER_WAY.replace(".,", ","))
-            if (position := pc.index(pc.match_substring_regex(text, doubtful), True).as_py()) >= 0 and doubtful != "^$":
-                raise InverterError(
-                    f"Column {name!r} holds {text[position].as_py()!r} on {self.source.where(position)}, which could "
-                    "be a fraction or a number of thousands. Give the decimal mark: --decimal . or --decimal ,"
-                )
-        numbers = pc.if_else(pc.match_substring_regex(text, _WRITTEN_WITH[mark]), text, None)
+        numbers = pc.if_else(pc.match_substring_regex(text, _WRITTEN_WITH[mark]), text, _NULL)
         return _floats(pc.replace_substring(pc.replace_substring(numbers, _OTHER_MARK[mark], ""), mark, "."))
+
+    def _refuse_if_ambiguous(self, name: str, text: pa.Array) -> None:
+        """Between commas 1,234 is a thousand, and 1.234 is a fraction except between semicolons."""
+        if self.source.separator == ",":
+            return
+        doubtful = _EITHER_WAY if self.source.separator == ";" else _EITHER_WAY.replace("[.,]", ",")
+        position = pc.index(pc.match_substring_regex(text, doubtful), True).as_py()
+        if position >= 0:
+            raise InverterError(
+                f"Column {name!r} holds {text[position].as_py()!r} on {self.source.where(position)}, which could "
+                "be a fraction or a number of thousands. Give the decimal mark: --decimal . or --decimal ,"
+            )
 
 
 def _is_text(column: pd.Series) -> bool:
@@ -121,7 +127,7 @@ def _is_number(cell: object) -> bool:
 
 
 def _floats(text: pa.Array) -> np.ndarray:
-    return np.asarray(text.cast(pa.float64()))
+    return np.asarray(text.cast(pa.float64(), safe=False))
 
 
 def _tidy(text: pa.Array) -> pa.Array:

@@ -10,7 +10,7 @@ import pandas as pd
 from inverter.data.columns import drop_infinities, is_row_number, report_codes
 from inverter.data.files import read_file
 from inverter.data.frames import read_array, read_frame
-from inverter.data.grid import Grid, place_numbers, place_times
+from inverter.data.grid import place_numbers, place_times
 from inverter.data.long import find_id_columns, split_series
 from inverter.data.merge import fill_grid
 from inverter.data.names import match_names, quoted, unique_names
@@ -111,13 +111,12 @@ def _assemble(
         return Table(np.column_stack(columns), tuple(names), time_name=_free_name("step", names))
     series, clocks = np.zeros(len(times), np.int64), []
     if ids:
-        series, labels = split_series(source, ids)
+        series, labels = split_series(source, ids, times)
         clocks = np.split(np.argsort(series, kind="stable"), np.bincount(series).cumsum()[:-1])
         names = unique_names(labels if len(names) == 1 else [(label, name) for label in labels for name in names])
         source.notes.append(f"long format by {quoted(ids)}")
-    elif times.is_unique and (sum(~np.isnan(column) for column in columns) == 1).all() and len(columns) > 1:  # type: ignore[attr-defined]
+    elif times.is_unique and len(columns) > 1 and np.all(sum(~np.isnan(column) for column in columns) == 1):
         clocks = [np.flatnonzero(~np.isnan(column)) for column in columns]  # each sensor writes rows of its own
-    grid: Grid
     if times.dtype.kind == "M":
         grid = place_times(pd.DatetimeIndex(times), clocks, source)
         time_name = time_columns[0] if len(time_columns) == 1 and time_columns[0] not in source.unnamed else "time"

@@ -26,6 +26,8 @@ class Source:
 
 def as_text(column: pd.Series) -> pd.Series:
     """Stripped text, empty where the cell is."""
+    if column.dtype == object:
+        column = column.map(str, na_action="ignore")
     return column.astype("string[pyarrow]").fillna("").str.strip()
 
 

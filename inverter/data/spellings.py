@@ -5,10 +5,10 @@ from enum import Enum
 
 from inverter.data.names import name_key
 
-MISSING = frozenset(
-    "|na|n/a|n.a.|n/d|nan|-nan|nat|<na>|null|none|nil|missing|\\n|?|.|..|...|-|--|---|\u2013|\u2014"
-    "|#n/a|#na|#div/0!|#value!|#num!|#ref!|#name?|#null!|#nv".split("|")
-)
+_SPREADSHEET_ERRORS = {"#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#nv"}
+_PLACEHOLDERS = {"", "?", ".", "..", "...", "-", "--", "---", "\u2013", "\u2014", "\\n"}
+_MISSING_WORDS = {"na", "n/a", "n.a.", "n/d", "nan", "-nan", "nat", "<na>", "null", "none", "nil", "missing"}
+MISSING = frozenset(_SPREADSHEET_ERRORS | _PLACEHOLDERS | _MISSING_WORDS)
 MONTH = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
     "|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"

@@ -32,9 +32,11 @@ def find_step(gaps: np.ndarray) -> int | None:
         if (gaps % step == 0).mean() >= 0.8:
             return step
     typical = np.quantile(gaps, 0.5, method="lower")
-    typical = gaps[np.abs(gaps / typical - 1) < 0.5].mean()
+    single = gaps[np.abs(gaps / typical - 1) < 0.5]
+    typical = single.mean()
+    measured = round(typical) if np.ptp(single) < 0.05 * typical else float(f"{typical:.2g}")  # 30 Hz is no round step
     nearest = _ROUND_STEPS[np.abs(_ROUND_STEPS / typical - 1).argmin()]
-    step = int(nearest if abs(nearest / typical - 1) < 0.05 else float(f"{typical:.2g}"))
+    step = int(nearest if abs(nearest / typical - 1) < 0.05 else measured)
     multiples = gaps / step
     return step if (np.abs(multiples - np.maximum(multiples.round(), 1)) < 0.35).mean() >= 0.75 else None
 
@@ -46,7 +48,7 @@ def describe_step(step: str) -> str:
     ('1 hour', '3 months', '1 week')
     """
     offset = to_offset(step)
-    period = offset.name.removeprefix("B")[:1]
+    period = offset.rule_code.removeprefix("B")[:1]
     if isinstance(offset, offsets.BusinessDay):
         count, unit = offset.n, "business day"
     elif isinstance(offset, offsets.SemiMonthBegin | offsets.SemiMonthEnd):
@@ -67,7 +69,7 @@ def require_step(table: Table, step: str | None) -> Table:
     found, wanted = describe_step(table.step), describe_step(step)
     if found == wanted:
         return table
-    if (found, wanted) == ("1 day", "1 business day") and (pd.DatetimeIndex(table.times).dayofweek < 5).all():
+    if (found, wanted) == ("1 day", "1 business day") and (pd.DatetimeIndex(table.times).day_of_week < 5).all():
         return replace(table, step=step)
     raise InverterError(
         f"The data has a step of {found}, but the model was fitted at a step of {wanted}. "

@@ -7,7 +7,7 @@ from inverter.data.dates import dates_from_numbers, parse_clocks, parse_dates
 from inverter.data.names import name_key, quoted, require_names
 from inverter.data.reading import Reading
 from inverter.data.source import Source, as_text
-from inverter.data.spellings import CLOCK, DATE_NAME, MONTH, TIME_NAME, Kind, is_named, kind_of
+from inverter.data.spellings import CLOCK, DATE, DATE_NAME, MISSING, MONTH, TIME_NAME, is_named
 from inverter.errors import InverterError
 
 _PART_NAMES = {
@@ -29,15 +29,18 @@ _CLOCK_SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 def find_time_columns(source: Source, reading: Reading, kept: list[str]) -> list[str]:
     """The columns that --time names, or else those that look like the time."""
     frame = source.frame
-    names = [name for name in frame.columns if name not in kept]
+    names: list[str] = [name for name in frame.columns if name not in kept]
     if reading.time and not reading.ignores_time:
         wanted = [reading.time] if reading.time in names else [name.strip() for name in reading.time.split(",")]
         return require_names(wanted, list(frame.columns), "--time")
     dated = [name for name in names if _holds_dates(frame[name])]
     if dated:
-        day = [max(dated, key=lambda name: _merit(name, frame[name]))]
+        merits = {name: _merit(name, frame[name]) for name in dated}
+        day = [max(dated, key=merits.__getitem__)]
     else:
-        day = _day_parts(frame, names) or [name for name in names if _counts_time(source, name)][:1]
+        counted = [name for name in names if _counts_time(source, name)]
+        stamped = [name for name in counted if _numbers(frame[name]).median() > 1e7]
+        day = stamped[:1] or _day_parts(frame, names) or counted[:1]
     return day + _clock_columns(frame, [name for name in names if name not in day], day) if day else []
 
 
@@ -74,14 +77,15 @@ def _part(name: str) -> str | None:
 
 def _sample(column: pd.Series) -> list[str]:
     """Some filled cells from all over a column."""
-    cells = (str(cell).strip() for cell in column.array[:: max(len(column) // 10, 1)])
-    return [cell for cell in cells if kind_of(cell) is not Kind.BLANK]
+    cells = (str(cell).strip() for cell in column.array[:: max(len(column) // 10, 1)].tolist())
+    return [cell for cell in cells if cell.lower() not in MISSING]
 
 
 def _holds_dates(column: pd.Series) -> bool:
     if column.dtype.kind not in "OU" or isinstance(column.dtype, pd.PeriodDtype):
         return column.dtype.kind in "MO"
-    return 2 * sum(kind_of(cell) is Kind.DATE for cell in _sample(column)) > len(_sample(column)) > 0
+    cells = _sample(column)
+    return 2 * sum(DATE.fullmatch(cell) is not None for cell in cells) > len(cells)
 
 
 def _holds_clocks(name: str, column: pd.Series) -> bool:
@@ -94,9 +98,12 @@ def _holds_clocks(name: str, column: pd.Series) -> bool:
     return 2 * len(clocks) > len(cells)
 
 
-def _merit(name: str, column: pd.Series) -> tuple[bool, bool, int]:
+def _merit(name: str, column: pd.Series) -> tuple[int, ...]:
     distinct = column.nunique()
-    return distinct > 1, is_named(name, TIME_NAME) and not name_key(name).endswith(" at"), distinct
+    is_clock = all(map(CLOCK.fullmatch, _sample(column))) and not is_named(
+        name, DATE_NAME
+    )  # 18.00.00 passes for a date
+    return not is_clock, distinct > 1, is_named(name, TIME_NAME) and not name_key(name).endswith(" at"), distinct
 
 
 def _numbers(column: pd.Series) -> pd.Series:
@@ -129,19 +136,14 @@ def _counts_time(source: Source, name: str) -> bool:
         return False
     is_even = np.isclose(gaps, np.median(gaps), rtol=0.05).mean() >= 0.7
     is_date = dates_from_numbers(numbers, is_named(name, DATE_NAME)) is not None
-    if not named:  # a smooth signal on a large offset is no epoch
-        return bool(
-            is_date
-            and is_even
-            and numbers.median() > 1e7
-            and (gaps % 1 == 0).all()
-            and np.ptp(gaps) < 1e10
-            and (gaps == np.median(gaps)).mean() >= 0.7
-        )
+    if not named:  # only an exact beat tells an epoch from a signal on a large offset
+        is_exact = (gaps % 1 == 0).all() and (gaps == np.median(gaps)).mean() >= 0.7
+        return bool(is_date and is_exact and numbers.median() > 1e7)
     is_sorted = numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing
     if name_key(name) in ("day", "week", "month", "period") and not is_date:
         return bool(is_sorted and is_even and numbers.is_unique)  # if it cycles, it is a calendar feature
-    return bool(is_date or is_sorted or name_key(name) == "ds" or (is_even and numbers.value_counts().nunique() == 1))
+    is_time_like = is_date or name_key(name) == "ds" or numbers.value_counts().nunique() == 1
+    return bool(is_sorted or (is_even and is_time_like) or (is_date and numbers.median() > 1e7))
 
 
 def _clock_columns(frame: pd.DataFrame, names: list[str], day: list[str]) -> list[str]:
@@ -157,7 +159,7 @@ def _clock_columns(frame: pd.DataFrame, names: list[str], day: list[str]) -> lis
     if "hour" not in parts:
         named = [name for name in names if name_key(name) in ("time", "hhmm")]
         return [name for name in named if parse_clocks(frame[name]).notna().all()][:1]
-    found = []
+    found: list[str] = []
     for part in _CLOCK_SECONDS:
         if part not in parts or not frame.duplicated(day + found).any():
             break

@@ -1,6 +1,7 @@
 """Result frames as CSV text that a spreadsheet does not run."""
 
 import re
+from typing import Any
 
 import pandas as pd
 
@@ -30,7 +31,7 @@ def unescape_text(text: str) -> str:
     return text[1:] if text.startswith("'") and _escape_text(text[1:]) == text else text
 
 
-def _escape_text(cell: object) -> object:
+def _escape_text(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     text = cell.replace("\r", "\n")  # a bare carriage return is written unquoted, and would start a row
