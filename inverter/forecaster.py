@@ -64,7 +64,7 @@ class Forecaster:
 
         Args:
             at: Use only the window that ends at this time, or row number. By default, the mean over windows.
-            block: Use only this block, counted from 0. By default, the mean over blocks.
+            block: The block whose map to use, counted from 0. By default, the last.
             top: List each variate's heaviest partners instead, as is done anyway above 2,048 variates.
         """
         return relation_table(self.fitted.network, self.match(data, reading), at, block, top)

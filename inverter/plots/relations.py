@@ -37,7 +37,7 @@ def plot_relations(
         if shown == variates
         else f"The {shown:,} most tightly linked of {variates:,} variates",
         f"mean of {view.windows} windows" if at is None else f"the window that ends at {at}",
-        "all blocks" if block is None else f"block {block}",
+        "last block" if block is None else f"block {block}",
     ]
     # A few heavy weights would leave the rest of a large map blank.
     highest = np.quantile(view.attention, 1 if shown <= MOST_TICKS else 0.995) or view.attention.max()

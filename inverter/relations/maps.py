@@ -52,13 +52,14 @@ def mean_map_rows(network: NamedModel, data: Matched, origins: Tensor, block: in
         isinstance(block, bool) or not isinstance(block, Integral) or not -depth <= block < depth
     ):
         raise InverterError(f"block must be from 0 to {depth - 1}, or -1 for the last, got {block!r}.")
-    blocks = list(range(depth)) if block is None else [block]
+    # Earlier blocks can sort variates by what they look like, where the last one seeks what helps its forecast.
+    block = -1 if block is None else block
     with evaluating(network):
         batches = data.windows.to(network.device).batches(origins)
         maps = [network.model.map_rows(*network.prepare(batch)[:2], chunk=ROWS_AT_ONCE) for batch in batches]
     for _ in range(0, data.windows.variates, ROWS_AT_ONCE):
         with evaluating(network):  # left before each yield, so that the caller keeps its gradient mode
-            total = sum(next(rows)[:, blocks].float().mean(dim=1).sum(dim=0) for rows in maps)
+            total = sum(next(rows)[:, block].float().sum(dim=0) for rows in maps)
         yield torch.as_tensor(total).cpu() / len(origins)
 
 
