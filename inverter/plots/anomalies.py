@@ -43,7 +43,10 @@ def plot_anomalies(table: Table, detections: pd.DataFrame, path: PathLike, label
 def _score(axes: Axes, steps: pd.DataFrame, settings: dict) -> None:
     scores = steps["score"].where(steps["score"] > 0)
     threshold = settings["threshold"]
-    axes.set(yscale="log", ylim=(min(1, threshold / 2), 1.8 * max(steps["score"].max(), threshold)))
+    axes.set(
+        yscale="log",
+        ylim=(np.fmin(0.8 * scores.quantile(0.05), threshold / 2), 1.8 * max(steps["score"].max(), threshold)),
+    )
     axes.plot(scores, color="0.35", linewidth=0.6, label="score")
     axes.plot(scores[steps["anomaly"]], ".", color="C3", markersize=3, label="flagged")
     legend = f"threshold for {100 * settings['false_alarm_rate']:g}% false alarms"
@@ -51,7 +54,7 @@ def _score(axes: Axes, steps: pd.DataFrame, settings: dict) -> None:
     if steps["label"].any():
         band = axes.fill_between(steps.index, 0, 1, where=steps["label"].tolist(), label="labelled anomaly")
         band.set(transform=axes.get_xaxis_transform(), color="C1", alpha=0.25, linewidth=0.8)
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
     axes.yaxis.set_minor_formatter(NullFormatter())
 

@@ -41,12 +41,13 @@ def plot_relations(
     ]
     # A few heavy weights would leave the rest of a large map blank.
     highest = np.quantile(view.attention, 1 if shown <= MOST_TICKS else 0.995) or view.attention.max()
+    lowest = min(view.attention.min(), 0.99 * highest)
 
     with canvas(path, (12, 10.5)) as figure:
         figure.suptitle(", ".join(scope))
         attention, graph, lookback, future = figure.subplots(2, 2).flat
         title = f"{TITLES[forecaster.model.map_kind]}: whom each row draws on"
-        _heat_map(attention, view.attention, view.names, title, "Blues", (0, highest))
+        _heat_map(attention, view.attention, view.names, title, "Blues", (lowest, highest))
         _graph(graph, view.attention, view.names, even_share=1 / variates)
         _heat_map(lookback, view.lookback, view.names, "Pearson correlation of the lookback", "RdBu", (-1, 1))
         _heat_map(future, view.future, view.names, "Pearson correlation of the future", "RdBu", (-1, 1))
@@ -79,11 +80,11 @@ def _graph(axes: Axes, weights: np.ndarray, names: list[str], even_share: float)
     angles = dict(zip(nodes, np.linspace(90, -270, len(nodes), endpoint=False), strict=True))
     places = {node: (np.cos(np.radians(angle)), np.sin(np.radians(angle))) for node, angle in angles.items()}
     for reader, source in reversed(edges):
-        strength = weights[reader, source] / weights[edges[0]]
+        strength = (weights[reader, source] - even_share) / (weights[edges[0]] - even_share)
         arrow = FancyArrowPatch(
             places[source], places[reader], arrowstyle="-|>", connectionstyle="arc3,rad=0.12", shrinkA=6, shrinkB=6
         )
-        arrow.set(color="C0", alpha=0.25 + 0.6 * strength, linewidth=0.4 + 1.8 * strength, mutation_scale=11)
+        arrow.set(color="C0", alpha=0.25 + 0.6 * strength, linewidth=0.4 + 1.4 * strength, mutation_scale=11)
         axes.add_patch(arrow)
     for node, (x, y) in places.items():
         axes.plot(x, y, "o", color="0.25", markersize=5)

@@ -19,6 +19,8 @@ LOWEST_RATE, HIGHEST_RATE = 1e-4, 0.5
 RATES = np.geomspace(LOWEST_RATE, HIGHEST_RATE, 64)
 FEWEST_SCORES = 40
 TAIL_SCORES = 100
+STRETCHES = 16
+FAULT_MARGIN = 1.25
 # Budgets as (cells, but at least this many rows).
 FITTED_VALUES = 2**20, 512
 FORECAST_VALUES = 2**17, 64
@@ -63,23 +65,28 @@ def calibrate(network: NamedModel, windows: Windows, split: Split) -> dict[str, 
     judged = (~training.isnan().all(dim=1)).index_fill(0, windows.known, False).numpy()
     signals = read_signals(network, windows, constant, rows, range(first, rows.stop))
 
-    def held_out(part: slice) -> tuple[Normal, np.ndarray]:
-        normal = Normal.fit(signals.hiding(part).hiding(validation))
+    def held_out(part: np.ndarray) -> tuple[Normal, np.ndarray]:
+        normal = Normal.fit(signals.hiding(part | validation))
         scores = score(normal.evidence(signals, judged).total[part])
         return normal, scores[~np.isnan(signals.values[part][:, judged]).all(axis=1)]
 
-    start, middle, end = (row - rows.start for row in (first, (first + split.train) // 2, split.train))
-    validation = slice(end, None)
+    stretch = (np.array(rows) - first) * STRETCHES // (split.train - first)
+    validation = stretch >= STRETCHES
+    folds = [(stretch >= 0) & ~validation & (stretch % 2 == parity) for parity in (0, 1)]
     normal, scores = held_out(validation)
-    # Alarms come in runs, so the validation part holds too few of them to show the tail. Training rows fill it in,
-    # raised to the validation part's level because the network has seen them.
-    earlier = np.concatenate([held_out(part)[1] for part in (slice(start, middle), slice(middle, end))])
-    if len(scores) and len(earlier) and np.median(earlier) > 0:
-        earlier *= max(np.median(scores) / np.median(earlier), 1)
-    scores = np.concatenate([earlier, scores])
+    earlier = np.concatenate([held_out(fold)[1] for fold in folds])
+    scores = _pooled(scores, earlier)
     if len(scores) < FEWEST_SCORES:
         return {}
     return _flatten(Detector(normal, constant, judged, _thresholds(scores), np.array([len(scores)])))
+
+
+def _pooled(validation: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """Alarms come in runs, so the validation part holds too few of them to show the tail. Training rows fill it in."""
+    if len(validation) >= FEWEST_SCORES and len(training) and np.median(training) > 0:
+        training = training * np.median(validation) / np.median(training)  # the network has seen these rows
+        training = training[training <= FAULT_MARGIN * validation.max()]  # one old fault must not mute every alarm
+    return np.concatenate([training, validation])
 
 
 def _thresholds(scores: np.ndarray) -> np.ndarray:

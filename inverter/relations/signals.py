@@ -24,7 +24,7 @@ class Signals(NamedTuple):
     errors: np.ndarray
     attention: np.ndarray  # how much each variate receives in the last block; 1 is an even share
 
-    def hiding(self, rows: slice) -> "Signals":
+    def hiding(self, rows: np.ndarray) -> "Signals":
         hidden = Signals(*(signal.copy() for signal in self))
         for signal in hidden:
             signal[rows] = np.nan
