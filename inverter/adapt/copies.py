@@ -41,8 +41,8 @@ def scrambled(layer: Layer) -> Layer:
         if is_lazy(weight) or not weight.is_floating_point() or (not weight.requires_grad and weight.any()):
             continue
         if weight.squeeze().ndim > 1:
-            weight.add_(torch.randn_like(weight) * (weight.numel() / len(weight)) ** -0.5)
+            weight.add_(torch.randn(weight.shape).to(weight) * (weight.numel() / len(weight)) ** -0.5)
         else:
-            weight.add_(0.25 + 0.25 * torch.rand_like(weight))  # positive, as a scale may have to be
+            weight.add_(0.25 + 0.25 * torch.rand(weight.shape).to(weight))  # positive, as a scale may have to be
     layer.eval()
     return layer

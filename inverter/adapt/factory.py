@@ -19,6 +19,8 @@ WIDTH_NAMES = (
     *("model_dim", "embedding_dim", "embed_size", "n_embd", "width"),
 )
 HEAD_NAMES = ("heads", "num_heads", "n_heads", "nheads", "n_head", "nhead", "num_attention_heads", "h")
+HEAD_SIZE_NAMES = ("dim_head", "dim_heads", "head_dim", "head_size")
+SMALLEST_WIDTH = 3  # a smaller `dim` is an axis
 
 Make = Callable[[], Callable[..., Any]]
 
@@ -57,14 +59,18 @@ def as_maker(attention: Callable[..., Any], sizes: Sizes) -> tuple[Make, Sizes]:
 
     named = {each.name: each for each in parameters or []}
     width, heads = (next((named[name] for name in names if name in named), None) for names in (WIDTH_NAMES, HEAD_NAMES))
+    if width and type(width.default) is int and width.default < SMALLEST_WIDTH:
+        width = None
     needed = [each for each in required(list(named.values())) if each is not heads]
-    if width is None and len(needed) == 1 and needed[0].name != "config":
+    head_size = next((each for each in needed if each.name in HEAD_SIZE_NAMES), None)
+    if width is None and len(needed) == 1 and head_size is None and needed[0].name != "config":
         width = needed[0]
     if width and type(width.default) is int and not sizes.dim_given:
         sizes = replace(sizes, dim=width.default)
     if heads and type(heads.default) is int and not sizes.heads_given:
         sizes = replace(sizes, heads=heads.default)
-    arguments = {each.name: size for each, size in ((width, sizes.dim), (heads, sizes.heads)) if each}
+    asked = (width, sizes.dim), (heads, sizes.heads), (head_size, sizes.dim // sizes.heads)
+    arguments = {each.name: size for each, size in asked if each}
     return partial(_call_factory, attention, arguments), sizes
 
 

@@ -7,28 +7,36 @@ from torch import Tensor
 
 from inverter_variants.precision import without_autocast
 
+SKETCH_SIZE = 4
 TIE_ROUNDINGS = 16
 
 
-def direction(like: Tensor, phase: float = 0.0) -> Tensor:
-    """A fixed vector as long as the last axis. No whole-number mix of its entries cancels, so rows don't collide."""
-    steps = torch.arange(1, like.shape[-1] + 1, dtype=torch.float64)
-    return (steps * steps + phase).sin().to(like.device, like.dtype)
+def direction(like: Tensor) -> Tensor:
+    """A fixed vector with no pattern, as long as the last axis."""
+    return _directions(like.shape[-1], 1)[0].to(like.device, like.dtype)
+
+
+def _directions(length: int, count: int, first: int = 1) -> Tensor:
+    # Sines of distinct whole numbers: no whole-number mix of them cancels, so different rows don't collide.
+    steps = torch.arange(1, length + 1, dtype=torch.float64)
+    return (torch.arange(first, first + count)[:, None] * steps * steps).sin()
 
 
 def pick(x: Tensor, index: Tensor) -> Tensor:
-    """(batch or 1, tokens, width) at (batch, rows) positions."""
-    return x.expand(len(index), -1, -1).gather(1, index[..., None].expand(-1, -1, x.shape[-1]))
+    """(batch or 1, tokens, width) at (batch, rows) positions. Whole rows are copied, which is faster than gather."""
+    starts = torch.arange(x.shape[0], device=x.device)[:, None] * x.shape[1]
+    return x.flatten(0, 1).index_select(0, (index + starts).flatten()).view(*index.shape, x.shape[2])
 
 
 def _precise(x: Tensor) -> Tensor:
     return x.detach().to(torch.float32 if x.device.type == "mps" else torch.float64)
 
 
-def _key(x: Tensor, phase: float = 0.0) -> Tensor:
-    # Not a matrix product, whose rounding may depend on where a row stands.
+def _sketch(x: Tensor, first: int) -> Tensor:
+    """(SKETCH_SIZE, batch, variates): a few numbers that stand for each row."""
     x = _precise(x)
-    return (x * direction(x, phase)).sum(dim=-1)
+    with without_autocast(x):
+        return (_directions(x.shape[2], SKETCH_SIZE, first).to(x) @ x.flatten(0, 1).T).view(-1, *x.shape[:2])
 
 
 @dataclass(frozen=True)
@@ -68,27 +76,39 @@ def sort_variates(series: Tensor, missing: Tensor | None, offset: Tensor | None)
 
     This happens once, on the network's input. Deeper tokens carry rounding that depends on the order they came in.
     """
-    content = _key(series) if missing is None else _key(series) + _key(missing, phase=0.5)
-    order = content.argsort(dim=1)
+    sketch = _sketch(series, first=1)
+    if missing is not None:
+        sketch = sketch + _sketch(missing, first=1 + SKETCH_SIZE)
+    order = sketch[0].argsort(dim=1)
     identity = None
     if offset is not None:
-        identity, by_identity = _key(offset).expand_as(order).gather(1, order).sort(dim=1, stable=True)
-        order = order.gather(1, by_identity)
-        offset = pick(offset, order)
-    series = pick(series, order)
+        ranks = _ranks(offset).expand_as(order)
+        # One whole-number key in place of a stable sort, which ONNX lacks.
+        order = (ranks * order.shape[1] + _inverse(order)).argsort(dim=1)
+        identity, offset = ranks.gather(1, order), pick(offset, order)
+    groups = _groups(sketch.gather(2, order.expand_as(sketch)), identity, TIE_ROUNDINGS * torch.finfo(series.dtype).eps)
     missing = None if missing is None else pick(missing, order)
-    return Sorted(series, missing, offset, order.argsort(dim=1), _groups(series.detach(), missing, identity))
+    return Sorted(pick(series, order), missing, offset, _inverse(order), groups)
 
 
-def _groups(series: Tensor, missing: Tensor | None, identity: Tensor | None) -> Tensor | None:
+def _inverse(order: Tensor) -> Tensor:
+    return torch.zeros_like(order).scatter(1, order, torch.arange(order.shape[1], device=order.device).expand_as(order))
+
+
+def _previous(x: Tensor) -> Tensor:
+    return torch.cat([x[..., :1], x[..., :-1]], dim=-1)
+
+
+def _ranks(offset: Tensor) -> Tensor:
+    """Equal offsets get equal ranks. So this is no matrix product, which may round a row by where it stands."""
+    offset = _precise(offset)
+    keys, order = (offset * direction(offset)).sum(dim=-1).sort(dim=1)
+    return (keys != _previous(keys)).cumsum(dim=1).gather(1, _inverse(order))
+
+
+def _groups(sketch: Tensor, identity: Tensor | None, tolerance: float) -> Tensor | None:
     # A shifted or scaled copy of a variate standardises to the same values, but for rounding.
-    with without_autocast(series):
-        tolerance = TIE_ROUNDINGS * torch.finfo(series.dtype).eps * torch.linalg.vector_norm(series, dim=-1)
-        starts = torch.linalg.vector_norm(series - series.roll(1, dims=1), dim=-1) > tolerance
-    if missing is not None:
-        starts = starts | (missing != missing.roll(1, dims=1)).any(dim=-1)
+    starts = ((sketch - _previous(sketch)).square() - (tolerance * sketch).square()).sum(dim=0) > 0
     if identity is not None:
-        starts = starts | (identity != identity.roll(1, dims=1))
-    if not torch.compiler.is_compiling() and starts.all():
-        return None
-    return starts.cumsum(dim=1) - starts[:, :1].long()
+        starts = starts | (identity != _previous(identity))
+    return None if not torch.compiler.is_compiling() and starts[:, 1:].all() else starts.cumsum(dim=1)

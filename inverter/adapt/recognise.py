@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 from inverter.adapt.bare import Bare, BareKernel, BareLayer
 from inverter.adapt.convention import Convention, propose
 from inverter.adapt.copies import clone, has_lazy_tensors, scrambled, tensors_of
-from inverter.adapt.factory import WIDTH_NAMES, Sizes
+from inverter.adapt.factory import SMALLEST_WIDTH, WIDTH_NAMES, Sizes
 from inverter.adapt.guards import cause
 from inverter.adapt.probe import Flow, Probe, probing
 from inverter.adapt.seeding import CPU
@@ -130,8 +130,7 @@ def _widths(layer: object) -> list[int]:
     parts = layer.modules() if isinstance(layer, nn.Module) else ()
     named = [getattr(part, name, None) for part in parts for name in (*WIDTH_NAMES, "in_features", "in_channels")]
     shaped = [tensor.shape[-1] for tensor in tensors_of(layer) if not is_lazy(tensor) and tensor.ndim]
-    # A `dim` of 1 or 2 is an axis.
-    return _guesses(named + shaped, smallest=3)
+    return _guesses(named + shaped, SMALLEST_WIDTH)
 
 
 def _sizes_within(layer: object) -> list[int]:

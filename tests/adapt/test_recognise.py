@@ -115,6 +115,8 @@ def test_blocks_share_no_weights():
         (lambda *, dim=20, heads=5: nn.MultiheadAttention(dim, heads), {"heads": 2}, (20, 2)),
         (lambda size: nn.MultiheadAttention(size, 2), {"dim": 6}, (6, 2)),
         (lambda: nn.MultiheadAttention(10, 2), {}, (10, 2)),
+        (lambda dim=-1: nn.MultiheadAttention(10 * -dim, 2), {}, (10, 2)),
+        (lambda heads, head_dim: nn.MultiheadAttention(heads * head_dim, heads), {"dim": 12, "heads": 3}, (12, 3)),
     ],
 )
 def test_a_factory_gets_the_sizes_that_it_asks_for(factory, given, expected):
