@@ -1,0 +1,56 @@
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+from bench import layers, thuml_style
+from inverter import load
+from inverter.adapt.guarded import Guarded
+from inverter.testing import assert_attention
+from tests.adapt.layers import Plain, TokenBatchNorm, from_zoo, package, with_positions
+from tests.properties import assert_same, check_all, history, small_model
+from tests.quick import quick_fit, waves
+
+MANUAL = Path(__file__).parents[2] / "docs" / "layers.md"
+
+
+@pytest.mark.parametrize("attention", [thuml_style.SampledAttention, lambda: Plain(before=with_positions)])
+def test_a_guarded_layer_fits_saves_and_loads(attention, tmp_path):
+    data = waves()
+    forecaster = quick_fit(data, attention, precision="bf16")
+    forecaster.save(tmp_path / "model")
+    turned = load(tmp_path / "model", attention).forecast(data[data.columns[::-1]])
+    pd.testing.assert_frame_equal(turned[data.columns], forecaster.forecast(data))
+
+
+def test_fit_keeps_the_running_statistics_of_batch_norm():
+    model = quick_fit(waves(), Plain(after=TokenBatchNorm(16))).model
+    (norm,) = (part for part in model.modules() if isinstance(part, TokenBatchNorm))
+    assert norm.running_mean.any()
+
+
+def test_the_manuals_llama_adapter_needs_no_guard():
+    package("transformers")
+    (block,) = (code for code in re.findall(r"(?s)```python\n(.*?)```", MANUAL.read_text()) if "Llama" in code)
+    names = {"torch": torch, "invert": layers.invert}
+    exec(block, names)
+    layer = names["Llama"](names["config"], layer_idx=0)
+    assert_attention(layer, counts=[3, 40], strict=True)
+    check_all(small_model(layer, dim=None), history(2, 5))
+
+
+@pytest.mark.parametrize("name", layers.BY_HAND)
+def test_the_cost_benchmark_compares_with_the_same_function(name):
+    model, x = small_model(from_zoo(name)), history(2, 6)
+    twin = layers.unwrapped(model, layers.BY_HAND[name])
+    assert not any(isinstance(part, Guarded) for part in twin.modules())
+    assert_same(twin(x), model(x), "calling by hand gives another forecast")
+
+
+def test_a_wrapped_layer_compiles_to_one_graph_once_the_count_is_known():
+    model, x = small_model(nn.MultiheadAttention, depth=1), history(2, 6, ties=True)
+    expected = model(x)
+    assert_same(torch.compile(model, backend="eager", fullgraph=True)(x), expected, "compiling changed the forecast")
