@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
+from inverter.errors import InverterError
+
 PERIODS = {"a": 24, "b": 37}
 NOISE = (0.1, 0.1, 0.1, 2.0, 2.0)
 
@@ -20,8 +22,10 @@ def two_groups(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.date_range("2024-01-01", periods=rows, freq="h", name="time"))
 
 
-def plant_break(frame: pd.DataFrame, column: str, start: int, rows: int = 300, shift: int = 1000) -> pd.DataFrame:
+def plant_break(frame: pd.DataFrame, column: str, start: int, rows: int = 300, shift: int = 1500) -> pd.DataFrame:
     """A copy in which `rows` rows of `column` repeat those `shift` rows earlier: normal values, out of step."""
+    if shift % len(frame) == 0:
+        raise InverterError(f"A shift of {shift} rows wraps round to the same rows. Choose another shift.")
     values = frame[column].to_numpy(copy=True)
     values[start : start + rows] = np.roll(values, shift)[start : start + rows]
     return frame.assign(**{column: values})

@@ -62,8 +62,8 @@ def _score(axes: Axes, steps: pd.DataFrame, settings: dict) -> None:
 def _name_peaks(axes: Axes, steps: pd.DataFrame, found: pd.DataFrame, suspects: pd.Series) -> None:
     taken: list[int] = []
     for (start, end, peak), name in zip(found[["start", "end", "peak"]].to_numpy(), suspects, strict=True):
-        moment = steps["score"].loc[start:end].idxmax()
-        place = int(steps.index.searchsorted(moment))
+        place = int(steps.index.searchsorted(start) + steps["score"].loc[start:end].argmax())
+        moment = steps.index[place]
         if all(abs(place - other) > len(steps) / 12 for other in taken):
             axes.annotate(label(name, 14), (moment, peak), (0, 4), textcoords="offset points", ha="center", color="C3")
             taken.append(place)

@@ -2,8 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.cluster import hierarchy
-from scipy.spatial.distance import squareform
+import scipy  # its parts load on first use, which keeps them out of every other command's start
 
 from inverter.errors import InverterError, require_count
 
@@ -11,14 +10,14 @@ from inverter.errors import InverterError, require_count
 def cluster_order(relations: pd.DataFrame) -> list[str]:
     """The names of a square relation table, with similar variates side by side."""
     names, tree = _tree(relations)
-    return names if tree is None else [names[leaf] for leaf in hierarchy.leaves_list(tree)]
+    return names if tree is None else [names[leaf] for leaf in scipy.cluster.hierarchy.leaves_list(tree)]
 
 
 def clusters(relations: pd.DataFrame, count: int) -> list[list[str]]:
     """The names of a square relation table, cut into at most `count` groups."""
     require_count("count", count)
     names, tree = _tree(relations)
-    groups = np.ones(1) if tree is None else hierarchy.fcluster(tree, count, "maxclust")
+    groups = np.ones(1) if tree is None else scipy.cluster.hierarchy.fcluster(tree, count, "maxclust")
     return sorted([names[member] for member in np.flatnonzero(groups == group)] for group in np.unique(groups))
 
 
@@ -31,4 +30,4 @@ def _tree(relations: pd.DataFrame) -> tuple[list[str], np.ndarray | None]:
     # Rows are distributions, and the Hellinger distance keeps one heavy weight from deciding alone.
     roots = np.sqrt(relations.loc[names, names].to_numpy())
     distances = np.sqrt((1 - roots @ roots.T).clip(min=0))
-    return names, hierarchy.linkage(squareform(distances, checks=False), "ward")
+    return names, scipy.cluster.hierarchy.linkage(scipy.spatial.distance.squareform(distances, checks=False), "ward")

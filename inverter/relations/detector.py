@@ -14,6 +14,7 @@ from inverter.errors import InverterError
 from inverter.forecast.named_model import NamedModel
 from inverter.relations.normal import Normal, score
 from inverter.relations.signals import read_signals
+from inverter.relations.smoothing import RECENT
 
 LOWEST_RATE, HIGHEST_RATE = 1e-4, 0.5
 RATES = np.geomspace(LOWEST_RATE, HIGHEST_RATE, 64)
@@ -67,7 +68,7 @@ def calibrate(network: NamedModel, windows: Windows, split: Split) -> dict[str, 
 
     def held_out(part: np.ndarray) -> tuple[Normal, np.ndarray]:
         normal = Normal.fit(signals.hiding(part | validation))
-        scores = score(normal.evidence(signals, judged).total[part])
+        scores = score(normal.evidence(signals, judged).total[part]).clip(min=1)  # below that lies only rounding
         return normal, scores[~np.isnan(signals.values[part][:, judged]).all(axis=1)]
 
     stretch = (np.array(rows) - first) * STRETCHES // (split.train - first)
@@ -83,15 +84,18 @@ def calibrate(network: NamedModel, windows: Windows, split: Split) -> dict[str, 
 
 def _pooled(validation: np.ndarray, training: np.ndarray) -> np.ndarray:
     """Alarms come in runs, so the validation part holds too few of them to show the tail. Training rows fill it in."""
-    if len(validation) >= FEWEST_SCORES and len(training) and np.median(training) > 0:
-        training = training * np.median(validation) / np.median(training)  # the network has seen these rows
+    if len(validation) >= FEWEST_SCORES and len(training):
+        # The network has seen those rows, so they move to the validation part's level, as far as chance can't explain.
+        gap = np.log(np.median(validation) / np.median(training))
+        chance = 2 * np.log(training).std() * np.sqrt(2 * RECENT / len(validation))
+        training = training * np.exp(gap - np.clip(gap, -chance, chance))
         training = training[training <= FAULT_MARGIN * validation.max()]  # one old fault must not mute every alarm
     return np.concatenate([training, validation])
 
 
 def _thresholds(scores: np.ndarray) -> np.ndarray:
     """Quantiles where there are scores enough, and beyond them a power-law tail by Hill's estimator."""
-    scores = np.sort(scores.clip(min=1))  # where nothing ever moved, rounding must not raise an alarm
+    scores = np.sort(scores)
     tail = min(TAIL_SCORES, len(scores) // 5)
     edge, share = scores[-tail - 1], tail / len(scores)
     extrapolated = edge * (share / RATES) ** np.log(scores[-tail:] / edge).mean()
@@ -99,7 +103,7 @@ def _thresholds(scores: np.ndarray) -> np.ndarray:
 
 
 def _flatten(state: Any, prefix: str = "") -> dict[str, Tensor]:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, part in vars(state).items():
         if is_dataclass(part):
             tensors |= _flatten(part, f"{prefix}{name}.")

@@ -15,6 +15,7 @@ ALLOWANCE = 0.015  # an unrelated variate's ratio is near zero, and its sum woul
 CEILING = 12
 USUAL_SUM = 1.5
 PERSISTENCE_LAG = 8
+PERSISTENCES = 0.5, 0.92  # a residual's autocorrelation at that lag: fully trusted, and not at all
 ATTENTION_WEIGHT = 0.3
 ATTENTION_FLOOR = 0.02
 
@@ -59,7 +60,7 @@ class RelationTerm:
         level_scale = np.fmax(np.sqrt(observed_mean(without_drift(gaussian.standardise(values)) ** 2)), LEVEL_FLOOR)
         # Unrelated random walks seem related for a while. What gives them away is a residual that wanders too.
         persistence = np.nan_to_num(observed_mean(z[PERSISTENCE_LAG:] * z[:-PERSISTENCE_LAG]))
-        trust = (2 * (1 - persistence)).clip(0, 1) ** 2
+        trust = np.interp(persistence, PERSISTENCES, (1, 0)) ** 2
         term = cls(gaussian, variance, recent_share, level_scale, trust, 2 * trust)
         # A variate that often leaves its partners in normal data says little by doing so.
         usual = observed_mean(np.where(np.isnan(values), np.nan, term._measure(values, raw, added)[1]))

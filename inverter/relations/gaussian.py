@@ -46,7 +46,7 @@ class Gaussian:
             patterns.setdefault(pattern.tobytes(), []).append(row)
         for rows in patterns.values():
             columns = np.flatnonzero(observed[rows[0]])
-            cells = np.ix_(rows, columns)
+            cells = np.array(rows)[:, None], columns
             own, left, right, variance = self._precision(columns)
             residuals[cells] = (values[cells] / own - values[cells] @ left @ right.T) * variance
             added[cells] = variance - complete[columns]

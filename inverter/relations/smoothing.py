@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.signal import lfilter
+from numpy.lib.stride_tricks import sliding_window_view
 
 RECENT = 10
 BLOCK = 8
@@ -12,7 +12,8 @@ FEWEST_BLOCKS = 4
 
 def recent_mean(values: np.ndarray) -> np.ndarray:
     """The mean of the last RECENT rows, in which a gap counts as zero."""
-    return lfilter(np.full(RECENT, 1 / RECENT), 1, np.nan_to_num(values), axis=0)
+    padded = np.concatenate([np.zeros((RECENT - 1, *values.shape[1:])), np.nan_to_num(values)])
+    return sliding_window_view(padded, RECENT, axis=0).mean(axis=-1)
 
 
 def without_drift(values: np.ndarray) -> np.ndarray:
