@@ -36,8 +36,10 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 class Store:
     """Finished runs by name, written after each one, so that a benchmark resumes where it stopped."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, fresh: bool = False) -> None:
         self.path = path
+        if fresh:
+            path.unlink(missing_ok=True)
 
     @property
     def runs(self) -> dict[str, Any]:

@@ -1,0 +1,91 @@
+"""Test error of the default recipe, beside the paper, the model without attention, and the baselines."""
+
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from statistics import mean
+from typing import Annotated, Any
+
+import cyclopts
+import torch
+
+from bench.datasets import DATASETS, Dataset
+from bench.store import RESULTS, Store, markdown
+from inverter import Training, fit, invert
+
+LOOKBACK = 96
+Many = cyclopts.Parameter(consume_multiple=True, negative=())
+
+
+def main(
+    *,
+    data: Path,
+    only: Annotated[tuple[str, ...], Many] = tuple(DATASETS),
+    out: Path = RESULTS / "accuracy.json",
+    fresh: bool = False,
+) -> None:
+    """Run each data set that the folder holds. Finished runs are kept, so a stopped benchmark resumes.
+
+    Args:
+        data: The folder of data files.
+        only: The data sets to run.
+        out: The JSON file of finished runs.
+        fresh: Forget the finished runs first.
+    """
+    if unknown := set(only) - set(DATASETS):
+        sys.exit(f"Unknown data set {', '.join(unknown)}. There are: {', '.join(DATASETS)}.")
+    store, rows = Store(out, fresh), []
+    for name in only:
+        dataset = DATASETS[name]
+        if dataset.find(data) is None:
+            print(f"Skipped {name}: no {' or '.join(dataset.stems)} file in {data}.", file=sys.stderr)
+            continue
+        by_horizon = [_row(store, name, dataset, data, horizon) for horizon in dataset.horizons]
+        rows += [[name, horizon, *row] for horizon, row in zip(dataset.horizons, by_horizon, strict=True)]
+        if len(by_horizon) > 1:
+            means = [None if None in column else mean(column) for column in zip(*by_horizon, strict=True)]
+            rows.append([f"**{name}**", "**mean**", *means])
+    header = ["data", "horizon", "MSE", "range over seeds", "MAE", "paper MSE", "paper MAE", "`none`", "linear", "last"]
+    print(markdown(header, rows))
+
+
+def _row(store: Store, name: str, dataset: Dataset, folder: Path, horizon: int) -> list[Any]:
+    full, none = (
+        [
+            store.run(f"{name} {horizon} {attention} {seed}", partial(_run, dataset, folder, horizon, attention, seed))
+            for seed in range(dataset.seeds)
+        ]
+        for attention in ("full", "none")
+    )
+
+    def average(runs: list[dict[str, float]], key: str) -> float:
+        return mean(run[key] for run in runs)
+
+    errors = [run["mse"] for run in full]
+    spread = max(errors) - min(errors) if len(errors) > 1 else None
+    paper = dataset.paper.get(horizon, (None, None))
+    others = average(none, "mse"), average(full, "linear"), average(full, "last")
+    return [mean(errors), spread, average(full, "mae"), *paper, *others]
+
+
+def _run(dataset: Dataset, folder: Path, horizon: int, attention: str, seed: int) -> dict[str, float]:
+    table = dataset.read(folder)
+    begun = time.process_time()
+    torch.manual_seed(seed)
+    model = invert(attention, lookback=LOOKBACK, horizon=horizon)
+    forecaster = fit(model, table, training=Training(split=dataset.split, seed=seed))
+    scores = forecaster.scores
+    assert scores is not None
+    return {
+        "mse": scores.mse,
+        "mae": scores.mae,
+        **{name: errors.mse for name, errors in scores.baselines.items()},
+        "validation_mse": min(epoch.mse for epoch in forecaster.fitted.history),
+        "coverage": scores.coverage,
+        "cpu_seconds": time.process_time() - begun,
+    }
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)

@@ -1,0 +1,1 @@
+"""What the scaling and peer benchmarks share."""
