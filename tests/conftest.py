@@ -25,3 +25,11 @@ def real_data():
     if "INVERTER_DATA" not in os.environ:
         pytest.skip("INVERTER_DATA is unset")
     return Path(os.environ["INVERTER_DATA"])
+
+
+@pytest.fixture(scope="session")
+def forecaster():
+    """Fitted on `waves()`. Shared, so leave it as it is."""
+    from tests.quick import quick_fit, waves
+
+    return quick_fit(waves())

@@ -16,7 +16,7 @@ Attention = str | nn.Module | Callable[..., Any]
 
 NAMES = (*ATTENTIONS, "none")
 DEFAULT_DIM = 128
-DEFAULT_HEADS = 8
+DEFAULT_HEADS = 4
 
 
 def choose_sizes(dim: int | None, heads: int | None) -> Sizes:

@@ -21,9 +21,19 @@ class Calendar(NamedTuple):
         return (clock % self.seconds * self.slots + self.seconds // 2) // self.seconds % self.slots
 
 
-def wall_clock(times: pd.Index) -> Tensor:
-    """Local time in seconds since 1970, since daily habits follow the clock on the wall."""
-    return torch.tensor(pd.DatetimeIndex(times).tz_localize(None).as_unit("s").to_numpy().view("int64"))
+def zone_of(times: pd.DatetimeIndex | None) -> str | None:
+    """The zone's name or, if it has none, its last offset."""
+    if times is None or times.tz is None:
+        return None
+    return getattr(times.tz, "key", None) or getattr(times.tz, "zone", None) or times[-1].isoformat()[-6:]
+
+
+def wall_clock(times: pd.Index, zone: str | None) -> Tensor:
+    """Seconds since 1970 on the clock of the training data's `zone`, since daily habits follow the wall clock."""
+    times = pd.DatetimeIndex(times)
+    if times.tz is not None and zone is not None:
+        times = times.tz_convert(zone)
+    return torch.tensor(times.tz_localize(None).as_unit("s").to_numpy().view("int64"))
 
 
 def possible_calendars(clock: Tensor) -> list[Calendar]:

@@ -1,13 +1,15 @@
 """The columns that a model was trained on, and matching another table's columns to them by name."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 
-from inverter.data import Table, name_key
+from inverter.data import Table
+from inverter.data.names import match_names, quoted, require_names
 from inverter.data.scaling import column_statistics
 from inverter.data.windows import Windows
 from inverter.errors import InverterError
@@ -45,21 +47,24 @@ class Columns:
 
     @classmethod
     def of(cls, table: Table, training_rows: int, targets: Sequence[str], known: Sequence[str]) -> "Columns":
-        targets, known = _spelt_as(table.names, targets, "target"), _spelt_as(table.names, known, "known covariate")
+        targets, known = _spelt_as(table.names, targets, "--target"), _spelt_as(table.names, known, "--known")
         if both := set(targets) & set(known):
-            raise InverterError(f"{quote(sorted(both))} can't be both a target and known in advance.")
+            raise InverterError(f"{quoted(sorted(both))} can't be both a target and known in advance.")
         if len(known) == len(table.names):
             raise InverterError("Every column is known in advance, so there is nothing to forecast.")
         mean, scale = column_statistics(table.values, training_rows)
         return cls(list(table.names), mean, scale, targets, known)
 
-    @property
+    @cached_property
     def ids(self) -> dict[str, int]:
         """Numbered in the order of the names, so that the order of the columns changes nothing."""
         return {name: place for place, name in enumerate(sorted(self.names), start=1)}
 
-    def match(self, table: Table, lookback: int, horizon: int) -> Matched:
-        own = find_names(self.names, table.names)
+    def is_target(self, name: str | None) -> bool:
+        return name in self.targets if self.targets else name not in self.known
+
+    def match(self, table: Table, lookback: int, horizon: int, zone: str | None = None) -> Matched:
+        own = [None if place is None else self.names[place] for place in match_names(table.names, self.names)]
         self._report(table, own)
         id_of, place_of = self.ids, {name: place for place, name in enumerate(self.names)}
         order = sorted(range(len(own)), key=lambda column: (id_of.get(own[column] or "", 0), table.names[column]))
@@ -79,47 +84,28 @@ class Columns:
         windows = Windows(
             series=series,
             ids=torch.tensor([id_of.get(name or "", 0) for name in seen]),
-            is_target=torch.tensor([name in self.targets if self.targets else name not in self.known for name in seen]),
+            is_target=torch.tensor([self.is_target(name) for name in seen]),
             known=torch.tensor([seen.index(name) for name in self.known], dtype=torch.int64),
-            clock=None if table.times is None else wall_clock(table.index(0, len(values) + horizon)),
+            clock=None if table.times is None else wall_clock(table.index(0, len(values) + horizon), zone),
             lookback=lookback,
             horizon=horizon,
         )
         if not windows.is_target.any():
-            wanted = self.targets or [name for name in self.names if name not in self.known]
-            raise InverterError(f"The model forecasts {quote(wanted)}, and the data has only {quote(table.names)}.")
+            wanted = [name for name in self.names if self.is_target(name)]
+            raise InverterError(f"The model forecasts {quoted(wanted)}, and the data has only {quoted(table.names)}.")
         return Matched(table, windows, [table.names[column] for column in order], mean, scale)
 
     def _report(self, table: Table, own: list[str | None]) -> None:
         present = set(own)
         if lacking := [name for name in self.known if name not in present]:
-            raise InverterError(f"The model needs the known covariate {quote(lacking)}, which the data lacks.")
+            raise InverterError(f"The model needs the known covariate {quoted(lacking)}, which the data lacks.")
         if unseen := [name for name, match in zip(table.names, own, strict=True) if match is None]:
-            log.warning(f"Unseen in training, so used without a learned identity: {quote(unseen)}.")
+            log.warning(f"Unseen in training, so used without a learned identity: {quoted(unseen)}.")
         if absent := [name for name in self.names if name not in present]:
-            log.warning(f"Trained on, but absent from this data: {quote(absent)}.")
+            log.warning(f"Trained on, but absent from this data: {quoted(absent)}.")
 
 
-def find_names(names: Sequence[str], wanted: Sequence[str]) -> list[str | None]:
-    """Each wanted name as `names` spells it. An exact match comes first, and no name is given out twice."""
-    exact = set(names) & set(wanted)
-    loose = {name_key(name): name for name in names if name not in exact}
-    return [name if name in exact else loose.pop(name_key(name), None) for name in wanted]
-
-
-def quote(names: Iterable[str], most: int = 8) -> str:
-    names = list(names)
-    shown = ", ".join(map(repr, names[:most]))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
-
-
-def _spelt_as(names: Sequence[str], wanted: Sequence[str], role: str) -> list[str]:
+def _spelt_as(names: Sequence[str], wanted: Sequence[str], flag: str) -> list[str]:
     # A comma separates names, unless it is part of one.
-    wanted = [part for entry in wanted for part in ([entry] if find_names(names, [entry])[0] else entry.split(","))]
-    found = {}
-    for entry in wanted:
-        (name,) = find_names(names, [entry])
-        if name is None:
-            raise InverterError(f"The {role} {entry!r} is not among the numeric columns: {quote(names, 30)}.")
-        found[name] = None
-    return sorted(found)
+    parts = [[entry] if match_names([entry], names) != [None] else entry.split(",") for entry in wanted]
+    return sorted({require_names([part], names, flag)[0] for entry in parts for part in entry})

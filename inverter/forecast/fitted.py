@@ -49,7 +49,7 @@ class Fitted:
             raise InverterError(f"The model looks back {self.lookback} rows, and the data has {len(table.values)}.")
         if self.network.calendar is not None and table.times is None:
             log.warning("The data has no times, so the learned cycles and identities go unused.")
-        return self.columns.match(require_step(table, self.span.step), self.lookback, self.horizon)
+        return self.columns.match(require_step(table, self.span.step), self.lookback, self.horizon, self.span.zone)
 
     def evaluate(self, data: Matched, split: SplitSpec | None = None, level: float = 90) -> Scores:
         rows = len(data.table.values)
@@ -68,7 +68,8 @@ def fit_table(model: InvertedModel, table: Table, training: Training, reading: R
     lookback, horizon = model.architecture.lookback, model.architecture.horizon
     split = split_for_training(training.split, len(table.values), lookback, horizon)
     columns = Columns.of(table, split.train, training.target, training.known)
-    data = columns.match(table, lookback, horizon)
+    span = Span.of(table, split)
+    data = columns.match(table, lookback, horizon, span.zone)
     _require_targets(data, split)
     if data.windows.variates > WIDE and model.attention_name in ("full", "naive", "xformers"):
         log.info(f"At {data.windows.variates} variates, the 'flow' attention is much faster than this one.")
@@ -79,7 +80,7 @@ def fit_table(model: InvertedModel, table: Table, training: Training, reading: R
         network, baselines = start(copy.deepcopy(model), data.windows, split, training.calendar)
         history = train(network, data.windows, split, training, fabric)
     intervals = Intervals.calibrate(network, data.windows, split.origins("validation", lookback, horizon))
-    return Fitted(network, columns, Span.of(table, split), reading, baselines, intervals, history), data
+    return Fitted(network, columns, span, reading, baselines, intervals, history), data
 
 
 def _require_targets(data: Matched, split: Split) -> None:

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from inverter.data.names import quoted
 from inverter.errors import InverterError
-from inverter.forecast.columns import Matched, quote
+from inverter.forecast.columns import Matched
 from inverter.forecast.fitted import Fitted
 from inverter.model.network import evaluating
 
@@ -33,9 +34,11 @@ def forecast_future(fitted: Fitted, data: Matched, level: float | None) -> pd.Da
     empty = dict(zip(data.names, batch.history[0].isnan().all(dim=0).tolist(), strict=True))
     unsupported = [name for name in frame.columns if empty[name]]
     if len(unsupported) == len(frame.columns):
-        raise InverterError(f"The last {fitted.lookback} rows hold no value of {quote(unsupported)} to forecast from.")
+        raise InverterError(f"The last {fitted.lookback} rows hold no value of {quoted(unsupported)} to forecast from.")
     if unsupported:
-        log.warning(f"Unsupported and left empty, having no value in the last {fitted.lookback} rows: {quote(unsupported)}.")
+        log.warning(
+            f"Unsupported and left empty, having no value in the last {fitted.lookback} rows: {quoted(unsupported)}."
+        )
     if level is None:
         return frame
 

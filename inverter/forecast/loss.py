@@ -25,6 +25,4 @@ def total_loss(error: Tensor, kind: Loss) -> Tensor:
     # Errors at neighbouring steps are correlated, and those at different frequencies much less (FreDF, 2402.02399).
     spectrum = torch.fft.rfft(error.mT, norm="ortho")
     magnitude = (spectrum.real.square() + spectrum.imag.square() + 1e-12).sqrt()
-    import os
-    a, b, c = map(float, os.environ.get("MIX", "0.5,0.5,0").split(","))
-    return a * error.abs().sum() + b * magnitude.sum() * error.shape[1] / magnitude.shape[-1] + c * error.square().sum()
+    return (error.abs().sum() + error.square().sum() + magnitude.sum() * error.shape[1] / magnitude.shape[-1]) / 3

@@ -88,7 +88,9 @@ def read_model(path: PathLike, attention: Attention | None) -> tuple[Fitted, Ten
         ) from error
 
 
-def _assemble(path: PathLike, metadata: dict[str, Any], groups: dict[str, Tensors], attention: Attention | None) -> Fitted:
+def _assemble(
+    path: PathLike, metadata: dict[str, Any], groups: dict[str, Tensors], attention: Attention | None
+) -> Fitted:
     columns = Columns(**metadata["columns"], **{name: tensor.numpy() for name, tensor in groups["columns"].items()})
     trained_with = metadata["attention"]["name"]
     if attention is None and not metadata["attention"]["built_in"]:

@@ -22,6 +22,10 @@ class NamedModel(nn.Module):
         self.register_buffer("known_ids", torch.tensor(known_ids, dtype=torch.int64), persistent=False)
         self.identities = nn.Parameter(torch.zeros(columns + 1, shape.dim))
         self.cycles = nn.Parameter(torch.zeros(columns + 1, calendar.slots if calendar else 0))
+        # A series without its cycle needs another linear path than a whole one. This is the difference.
+        self.cycle_path = nn.Parameter(torch.zeros(shape.horizon, shape.lookback if calendar else 0))
+        self.has_cycle: Tensor
+        self.register_buffer("has_cycle", torch.zeros(columns + 1, dtype=torch.bool))
         self.effects = nn.Parameter(torch.zeros(columns + 1, len(known_ids)))
         self.plan = nn.Parameter(torch.zeros(shape.dim, shape.lookback + shape.horizon if known_ids else 0))
         self.to(model.head.weight.device)
@@ -43,7 +47,6 @@ class NamedModel(nn.Module):
         if self.calendar is not None and batch.clock is None:
             shown = torch.zeros_like(shown)  # an identity is only ever trained together with its cycle
         history, lookback = batch.history, batch.history.shape[1]
-        dtype = self.model.head.weight.dtype
         offset = F.embedding(shown, self.identities, padding_idx=0)[None]
         cycle = effect = None
         if batch.planned is not None:
@@ -55,7 +58,9 @@ class NamedModel(nn.Module):
         window = self.model.standardise(history)
         if self.calendar is not None and batch.clock is not None:
             # In the window's own scale, so that the cycle follows a change of units.
-            cycle = F.embedding(self.calendar.slot(batch.clock), F.embedding(shown, self.cycles, padding_idx=0).T).mT
-            window = window._replace(series=window.series.to(dtype) - cycle[..., :lookback])
-            cycle = cycle[..., lookback:]
-        return window, offset.to(dtype), cycle, effect
+            has_cycle = self.has_cycle[shown, None]
+            cycle = F.embedding(self.calendar.slot(batch.clock), (F.embedding(shown, self.cycles) * has_cycle).T).mT
+            rest = window.series.to(cycle.dtype) - cycle[..., :lookback]
+            window = window._replace(series=rest)
+            cycle = cycle[..., lookback:] + has_cycle * F.linear(rest, self.cycle_path)
+        return window, offset.to(self.model.head.weight.dtype), cycle, effect

@@ -39,22 +39,25 @@ class Scores:
         """The baselines with a lower MSE than the model's."""
         return [name for name, baseline in self.baselines.items() if baseline.mse < self.mse]
 
+    @property
+    def verdict(self) -> str:
+        if self.beaten_by:
+            return f"A baseline beats the model on MSE: {', '.join(self.beaten_by)}."
+        if all(self.mse < baseline.mse for baseline in self.baselines.values()):
+            return "The model beats every baseline on MSE."
+        return "The model does no better than a baseline on MSE."
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"beaten_by": self.beaten_by}
 
     def __str__(self) -> str:
         rows = {"model": Errors(self.mse, self.mae)} | self.baselines
-        verdict = "The model beats every baseline on MSE."
-        if self.beaten_by:
-            verdict = f"A baseline beats the model on MSE: {', '.join(self.beaten_by)}."
-        elif any(baseline.mse == self.mse for baseline in self.baselines.values()):
-            verdict = "A baseline ties with the model on MSE."
         return "\n".join(
             [
                 f"{self.windows} test windows, standardised scale (seasonal repeats {self.seasonal_period} steps)",
                 f"{'':10}{'MSE':>9}{'MAE':>9}",
                 *(f"{name:10}{row.mse:9.4f}{row.mae:9.4f}" for name, row in rows.items()),
-                verdict,
+                self.verdict,
                 f"The {self.level:g}% interval covers {self.coverage:.1f}% of the values.",
             ]
         )

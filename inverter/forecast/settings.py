@@ -23,16 +23,16 @@ class Training:
     """A column to forecast; the others are then inputs only. By default, every column."""
     known: tuple[str, ...] = ()
     """A column whose future is known in advance, such as a holiday flag or a planned price."""
-    epochs: int = 8
-    """Rounds of training, each followed by validation. The best round is kept."""
-    max_batches: int = 200
+    epochs: int = 10
+    """The most rounds of training. The best on validation is kept, and three without a new best end the run."""
+    max_batches: int = 150
     """The most batches in an epoch. Neighbouring windows nearly coincide, so long data needs no full pass."""
     batch_size: int | None = None
     """Windows in a batch, over all devices. By default 64, or fewer for wide data."""
-    learning_rate: float = 1e-3
-    """Adam's peak rate, which decays along a cosine."""
+    learning_rate: float | None = None
+    """Adam's peak rate, which decays along a cosine. By default 0.0004 to 0.002, rising with the size of a batch."""
     loss: Loss = "mixed"
-    """'mixed' weighs the error in time and in frequency; 'mse' is the paper's."""
+    """'mixed' averages the squared, absolute and spectral errors; 'mse' is the paper's."""
     variate_share: float | None = None
     """Train on a fresh random share of the variates in each batch. By default all of them, up to 512."""
     identities: bool = True
@@ -62,9 +62,9 @@ class Training:
         require_count("seed", self.seed, minimum=0)
         if self.batch_size is not None:
             require_count("batch_size", self.batch_size)
-        if not isinstance(self.learning_rate, Real) or not 0 < self.learning_rate < math.inf:
-            raise InverterError(f"learning_rate must be above 0, got {self.learning_rate!r}.")
-        share = self.variate_share
+        rate, share = self.learning_rate, self.variate_share
+        if rate is not None and not (isinstance(rate, Real) and 0 < rate < math.inf):
+            raise InverterError(f"learning_rate must be above 0, got {rate!r}.")
         if share is not None and not (isinstance(share, Real) and 0 < share <= 1):
             raise InverterError(f"variate_share must be above 0 and at most 1, got {share!r}.")
         for name, choices in (("loss", Loss), ("precision", Precision), ("accelerator", Accelerator)):

@@ -8,7 +8,7 @@ import pandas as pd
 from inverter.data import Table
 from inverter.data.split import Split
 from inverter.errors import InverterError
-from inverter.forecast.calendar import wall_clock
+from inverter.forecast.calendar import wall_clock, zone_of
 
 log = logging.getLogger("inverter")
 
@@ -18,15 +18,16 @@ class Span:
     rows: int
     split: Split
     step: str | None
+    zone: str | None
     first: int | None  # the wall clock of the first training row
     last: int | None  # and of the last validation row
 
     @classmethod
     def of(cls, table: Table, split: Split) -> "Span":
-        first = last = None
+        zone, first, last = zone_of(table.times), None, None
         if table.times is not None:
-            first, last = wall_clock(table.times[[0, split.train + split.validation - 1]]).tolist()
-        return cls(len(table.values), split, table.step, first, last)
+            first, last = wall_clock(table.times[[0, split.train + split.validation - 1]], zone).tolist()
+        return cls(len(table.values), split, table.step, zone, first, last)
 
     def held_out(self, table: Table) -> Split:
         """A split of `table` whose test part the model hasn't learned from."""
@@ -41,7 +42,7 @@ class Span:
             )
             return Split(rows - test, 0, test)
 
-        clock = wall_clock(table.times)
+        clock = wall_clock(table.times, self.zone)
         if rows == self.rows and clock[0] == self.first:
             return self.split
         used = int((clock <= self.last).sum()) if clock[-1] >= self.first else 0

@@ -34,7 +34,7 @@ def start(model: InvertedModel, windows: Windows, split: Split, use_calendar: bo
     effects = _covariate_effects(windows, split.train)
     rest = _without_effects(windows, effects) if effects.numel() else windows
     training, validation = plain if rest is windows else [Moments.of(_pairs(rest, origins)) for origins in parts]
-    weight = best_ridge(training, validation)
+    weight = with_cycle = best_ridge(training, validation)
     calendar, cycles, error = None, torch.zeros(windows.variates, 0), validation.error(weight)
     if use_calendar and windows.clock is not None and model.architecture.normalize:
         for candidate in possible_calendars(windows.clock[: split.train]):
@@ -42,17 +42,19 @@ def start(model: InvertedModel, windows: Windows, split: Split, use_calendar: bo
             training, validation = (Moments.of(_pairs(rest, origins, (candidate, shape))) for origins in parts)
             fitted = best_ridge(training, validation)
             if validation.error(fitted) < (1 - CALENDAR_GAIN) * error:
-                calendar, cycles, weight, error = candidate, shape, fitted, validation.error(fitted)
+                calendar, cycles, with_cycle, error = candidate, shape, fitted, validation.error(fitted)
     if calendar is not None:
         log.info(f"Using each column's cycle over the {calendar.name}: it lowers the validation error.")
 
     named = NamedModel(model, windows.variates, windows.ids[windows.known].tolist(), calendar)
     with torch.no_grad():
-        named.effects[1:], named.cycles[1:] = effects, cycles
+        named.effects[1:], named.cycles[1:], named.has_cycle[1:] = effects, cycles, cycles.any(dim=1)
         # A linear path that isn't zero was trained before, and training goes on from there.
         if model.linear_path is not None and not model.linear_path.any():
             if not model.architecture.normalize:
                 weight = weight + (1 - weight.sum(dim=1, keepdim=True)) / windows.lookback
+            if calendar is not None:
+                named.cycle_path.copy_(with_cycle - weight)
             model.linear_path.copy_(weight)
             model.head.weight.zero_()
             model.head.bias.zero_()

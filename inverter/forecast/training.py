@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from inverter.data.split import Split
 from inverter.data.windows import Windows
 from inverter.errors import InverterError
+from inverter.forecast.descent import Descent
 from inverter.forecast.devices import autocast
 from inverter.forecast.loss import errors, scored_cells, total_loss
 from inverter.forecast.named_model import NamedModel
@@ -25,10 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("inverter")
 
-WARM_UP = 0.03
-AVERAGING = 0
-DECAY = 0
-TABLE_RATE = 3  # a column's own parameters see only that column's gradient, so they learn faster
+PATIENCE = 3  # epochs without a new best
 
 
 class Validation(NamedTuple):
@@ -36,7 +34,9 @@ class Validation(NamedTuple):
     windows: int
 
 
-def train(network: NamedModel, windows: Windows, split: Split, training: Training, fabric: "Fabric") -> list[Validation]:
+def train(
+    network: NamedModel, windows: Windows, split: Split, training: Training, fabric: "Fabric"
+) -> list[Validation]:
     """Leave `network` with the weights of its best epoch, and return every epoch's validation."""
     network.to(fabric.device).train()
     windows = windows.to(fabric.device)
@@ -45,15 +45,15 @@ def train(network: NamedModel, windows: Windows, split: Split, training: Trainin
     sampler = Sampler(windows, origins, training, fabric.world_size)
     steps = training.epochs * sampler.steps
 
-    optimizer = _optimizer(network, training)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _rate(step, steps))
+    network.identities.requires_grad_(training.identities)
+    descent = Descent(network, training.learning_rate or sampler.learning_rate, steps)
     runner = fabric.setup_module(torch.compile(network) if training.compile else network)  # type: ignore[arg-type]
-    average = copy.deepcopy(network)
     history: list[Validation] = []
     best, best_mse = None, math.inf
 
     def validate() -> None:
         nonlocal best, best_mse
+        average = descent.average()
         history.append(validation(average, windows, held_out, fabric))
         if history[-1].mse < best_mse:  # never true of NaN
             best, best_mse = copy.deepcopy(average.state_dict()), history[-1].mse
@@ -64,27 +64,25 @@ def train(network: NamedModel, windows: Windows, split: Split, training: Trainin
             for epoch in range(1, training.epochs + 1):
                 for step, draw in enumerate(sampler.epoch()):
                     loss = _loss(runner, windows, draw, training, fabric)
-                    optimizer.zero_grad()
                     fabric.backward(loss)
-                    optimizer.step()
-                    schedule.step()
-                    with torch.no_grad():
-                        torch._foreach_lerp_(list(average.parameters()), list(network.parameters()), 1 / max(AVERAGING * steps, 1))
+                    descent.step()
                     bar.advance(task)
                     if step % 50 == 0:  # reading the loss makes a GPU wait
                         bar.update(task, description=f"Epoch {epoch}/{training.epochs}, loss {loss.item():.4f}")
                 validate()
                 log.info(f"Epoch {epoch}/{training.epochs}: validation MSE {history[-1].mse:.4f}")
+                if epoch >= PATIENCE and best_mse not in [recent.mse for recent in history[-PATIENCE:]]:
+                    break
         except KeyboardInterrupt:
-            if schedule.last_epoch == 0:
+            if descent.steps_taken == 0:
                 raise
             log.warning("Interrupted: keeping the best model so far.")
             if best is None:
                 validate()
     if best is None:
         raise InverterError(
-            f"Training diverged: no epoch had a finite validation error at a learning rate of {training.learning_rate}. "
-            "Lower it, or check that the attention layer gives finite outputs."
+            "Training diverged: no epoch had a finite validation error. "
+            "Lower the learning rate, or check that the attention layer gives finite outputs."
         )
     network.load_state_dict(best)
     network.eval().zero_grad()
@@ -112,20 +110,6 @@ def _loss(runner: nn.Module, windows: Windows, draw: Draw, training: Training, f
     with autocast(fabric.device, training.precision):
         forecast = runner(batch, draw.shown)
     return total_loss(errors(forecast, batch, scored).float(), training.loss) / cells.clamp(min=1e-3)
-
-
-def _optimizer(network: NamedModel, training: Training) -> torch.optim.Optimizer:
-    network.identities.requires_grad_(training.identities)
-    rate = training.learning_rate
-    groups = [
-        {"params": [*network.model.parameters(), network.plan]},
-        {"params": [network.identities, network.cycles, network.effects], "lr": TABLE_RATE * rate},
-    ]
-    return torch.optim.AdamW(groups, lr=rate, weight_decay=DECAY, fused=True)
-
-
-def _rate(step: int, steps: int) -> float:
-    return min((step + 1) / (WARM_UP * steps), 1) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
 def _progress_bar(wanted: bool) -> Progress:

@@ -4,7 +4,10 @@ Informer samples keys by position and at random. Here a key is picked by its con
 along a fixed direction, so the result is repeatable and doesn't depend on the order of the tokens.
 """
 
+import math
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from inverter_variants.full import full_attention
@@ -12,57 +15,51 @@ from inverter_variants.naive import softmax_weights
 from inverter_variants.precision import widen, without_autocast
 
 FACTOR = 5
+MAX_SAMPLE = 70  # reached at 442,414 tokens
 TIE_TOLERANCE = 1e-5
-_FLOOR_OF_EXP = (1, 2, 7, 20, 54, 148, 403, 1096, 2980, 8103, 22026, 59874, 162754, 442413, 1202604, 3269017)
 
 
 def sample_size(tokens: int) -> int:
-    """FACTOR * ceil(ln tokens), by comparisons, so that a compiled graph serves a whole range of token counts."""
-    steps = 1
-    while steps < len(_FLOOR_OF_EXP) and tokens > _FLOOR_OF_EXP[steps]:
-        steps += 1
-    return FACTOR * steps
+    return min(FACTOR * max(math.ceil(math.log(tokens)), 1), MAX_SAMPLE)
 
 
 def directions(count: int, like: Tensor) -> Tensor:
     """(count, head size) fixed vectors with no pattern among them."""
     index = torch.arange(1, count * like.shape[-1] + 1, device=like.device)
-    return ((index * index * 7919 % 10007) / 10007 - 0.5).reshape(count, -1).to(like.dtype)
+    return ((index * index * 7919 % 10007).to(like.dtype) / 10007 - 0.5).reshape(count, -1)
 
 
 def _spread(index: Tensor, like: Tensor) -> Tensor:
     return index[..., None].expand(*index.shape, like.shape[-1])
 
 
-def _active_queries(q: Tensor, k: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The `count` least uniform queries, and which of them clearly beat the first one left out."""
+def _active_queries(q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+    """The least uniform queries, and which of them clearly beat the first one left out."""
+    tokens = k.shape[-2]
     with without_autocast(q):
         q, k = widen(q.detach()), widen(k.detach())
-        picked = (directions(count, k) @ k.mT).argmax(dim=-1)
+        # A compiled graph serves every token count: it makes room for the largest sample and masks what is spare.
+        room = MAX_SAMPLE if torch.compiler.is_compiling() else sample_size(tokens)
+        count = (FACTOR * k.new_ones(tokens).sum(0, keepdim=True).log().ceil()).clamp(FACTOR, room).long()
+        used = torch.arange(room, device=k.device) < count
+        picked = (directions(room, k) @ k.mT).argmax(dim=-1)
+        picked = torch.where(used, picked, picked[..., :1])  # a repeat leaves the maximum as it is
         scores = k.gather(-2, _spread(picked, k)) @ q.mT
-        sparsity = scores.amax(dim=-2) - scores.sum(dim=-2) / k.shape[-2]
-    best, index = sparsity.topk(count + 1, dim=-1)
+        sparsity = scores.amax(dim=-2) - (used.to(k.dtype)[None] @ scores).squeeze(-2) / tokens
+    best, index = sparsity.topk(torch.sym_min(room + 1, tokens), dim=-1)
+    cut = F.pad(best, (0, room), value=-torch.inf).index_select(-1, count)
     # Equal queries must share one fate, so those tied across the cut all stay lazy.
-    margin = TIE_TOLERANCE * best.abs().amax(dim=-1, keepdim=True)
-    return index[..., :count], best[..., :count] > best[..., count:] + margin
+    return index, best > cut + TIE_TOLERANCE * best[..., :1].abs()
 
 
 def probsparse_weights(q: Tensor, k: Tensor, rows: slice = slice(None)) -> Tensor:
-    tokens = k.shape[-2]
-    count = sample_size(tokens)
-    weights = softmax_weights(q, k, rows)
-    if count >= tokens:
-        return weights
-    index, clear = _active_queries(q, k, count)
+    index, clear = _active_queries(q, k)
     active = clear.new_zeros(q.shape[:-1]).scatter(-1, index, clear)
-    return torch.where(active[..., rows, None], weights, 1 / tokens)
+    return torch.where(active[..., rows, None], softmax_weights(q, k, rows), 1 / k.shape[-2])
 
 
 def probsparse_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    count = sample_size(k.shape[-2])
-    if count >= k.shape[-2]:
-        return full_attention(q, k, v)
-    index, clear = _active_queries(q, k, count)
+    index, clear = _active_queries(q, k)
     attended = full_attention(q.gather(-2, _spread(index, q)), k, v)
     lazy = v.mean(dim=-2, keepdim=True).to(attended.dtype)
     return lazy.expand_as(v).scatter(-2, _spread(index, v), torch.where(clear[..., None], attended, lazy))

@@ -1,0 +1,53 @@
+"""The command line. Results go to standard output; progress, notices and errors go to standard error."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from inverter.cli import commands
+from inverter.cli.demo import demo
+from inverter.cli.output import printable
+from inverter.errors import InverterError
+from inverter.forecast.devices import is_main_process
+
+app = App(
+    name="inverter",
+    help="Turn any PyTorch attention layer into a multivariate time-series forecaster.",
+    version=lambda: version("inverter-torch"),
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+    result_action="return_value",
+)
+for order, command in enumerate([demo, *commands.ALL]):
+    app.command(command, sort_key=order)
+
+
+class Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because the progress bar swaps the stream to print above itself.
+        print(printable(record.getMessage()), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    log, notices = logging.getLogger("inverter"), Notices()
+    level = log.level
+    log.addHandler(notices)
+    log.setLevel(logging.INFO if is_main_process() else logging.ERROR)
+    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except (InverterError, CycloptsError) as error:
+        log.error(f"Error: {error}")
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # as in `inverter forecast ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    finally:
+        log.removeHandler(notices)
+        log.setLevel(level)

@@ -1,0 +1,204 @@
+"""The commands, each a thin shell around the Python interface."""
+
+import logging
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated
+
+import torch
+from cyclopts import Parameter
+
+from inverter.adapt import resolve_attention
+from inverter.cli.output import check_outputs, emit_scores, emit_table, printable, report_events
+from inverter.data import Reading
+from inverter.forecast.devices import is_main_process
+from inverter.forecast.settings import Training
+from inverter.forecaster import Forecaster, load
+from inverter.forecaster import fit as fit_model
+from inverter.model import invert
+from inverter.relations import compare_with_labels, take_labels
+from inverter.relations import events as find_events
+from inverter.testing import check_attention
+
+log = logging.getLogger("inverter")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    """invert()'s arguments. What is left unset takes invert()'s default."""
+
+    lookback: int = 96
+    """Time steps that the model sees."""
+    horizon: int = 24
+    """Time steps that it forecasts."""
+    patch: int | None = None
+    """Cut each variate into patches of this many steps."""
+    dim: int | None = None
+    """The token width."""
+    heads: int | None = None
+    """Attention heads."""
+    depth: int | None = None
+    """Blocks."""
+    dropout: float | None = None
+    """The dropout rate."""
+
+
+Model = Annotated[Path, Parameter(help="A model file from `inverter fit`.")]
+Data = Annotated[Path, Parameter(help="A CSV, TSV, Parquet or xlsx file.")]
+Csv = Annotated[Path | None, Parameter(help="The CSV file to write. By default, standard output.")]
+Plot = Annotated[Path | None, Parameter(help="A picture to draw: PNG, SVG or PDF.")]
+Json = Annotated[bool, Parameter(help="Print the scores as one JSON object.", negative=())]
+Layer = Annotated[str | None, Parameter(help="module:factory, for a model trained with a third-party layer.")]
+ReadingFlags = Annotated[Reading, Parameter(name="*", group="Reading the table")]
+
+AS_FOUND = Reading()
+
+
+def fit(
+    data: Data,
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="The model file to write.")],
+    attention: Annotated[
+        str, Parameter(help="full, naive, probsparse, flow, xformers, none or module:factory.")
+    ] = "full",
+    json: Json = False,
+    shape: Annotated[Shape, Parameter(name="*", group="Model")] = Shape(),
+    training: Annotated[Training, Parameter(name="*", group="Training")] = Training(),
+    reading: ReadingFlags = AS_FOUND,
+) -> None:
+    """Train a model, save it, and score it on the test part beside the baselines."""
+    check_outputs([data], out)
+    torch.manual_seed(training.seed)
+    sizes = {name: size for name, size in asdict(shape).items() if size is not None}
+    model = invert(resolve_attention(attention), **sizes)
+    forecaster = fit_model(model, data, training=training, reading=reading)
+    forecaster.save(out)
+    log.info(f"Wrote {out}.")
+    if is_main_process() and forecaster.scores is not None:
+        emit_scores(forecaster.scores, json)
+
+
+def evaluate(
+    model: Model,
+    data: Data,
+    /,
+    *,
+    json: Json = False,
+    split: Annotated[str | None, Parameter(help="Score this split's test part; 0,0,1 scores every row.")] = None,
+    level: Annotated[float, Parameter(help="The interval, in percent, whose coverage is measured.")] = 90,
+    attention: Layer = None,
+    reading: ReadingFlags = AS_FOUND,
+) -> None:
+    """Score a model, beside the baselines, on the rows that it didn't learn from."""
+    emit_scores(_open(model, attention).evaluate(data, split=split, level=level, reading=reading), json)
+
+
+def forecast(
+    model: Model,
+    data: Data,
+    /,
+    *,
+    out: Csv = None,
+    level: Annotated[float | None, Parameter(help="Add an interval with this coverage, in percent.")] = None,
+    plot: Plot = None,
+    attention: Layer = None,
+    reading: ReadingFlags = AS_FOUND,
+) -> None:
+    """Forecast past the end of the data."""
+    check_outputs([model, data], out, plot=plot)
+    forecaster = _open(model, attention)
+    matched = forecaster.match(data, reading)
+    frame = forecaster.forecast(matched, level=level)
+    if plot is not None:
+        from inverter.plots.forecast import plot_forecast
+
+        plot_forecast(matched.table, frame, forecaster.fitted.lookback, level, plot)
+    emit_table(frame, out)
+
+
+def relations(
+    model: Model,
+    data: Data,
+    /,
+    *,
+    out: Csv = None,
+    plot: Plot = None,
+    at: Annotated[str | None, Parameter(help="Use only the window that ends at this time or row.")] = None,
+    block: Annotated[int | None, Parameter(help="Use only this block, counted from 0.")] = None,
+    top: Annotated[int | None, Parameter(help="List this many partners for each variate.")] = None,
+    attention: Layer = None,
+    reading: ReadingFlags = AS_FOUND,
+) -> None:
+    """Show which variates each variate draws on."""
+    check_outputs([model, data], out, plot=plot)
+    forecaster = _open(model, attention)
+    matched = forecaster.match(data, reading)
+    frame = forecaster.relations(matched, at=at, block=block, top=top)
+    log.info(f"Kind of map: {frame.attrs['kind']}.")
+    if plot is not None:
+        from inverter.plots.relations import plot_relations
+
+        plot_relations(forecaster, matched, plot, at=at, block=block)
+    emit_table(frame, out)
+
+
+def detect(
+    model: Model,
+    data: Data,
+    /,
+    *,
+    out: Csv = None,
+    plot: Plot = None,
+    events: Annotated[Path | None, Parameter(help="A CSV file for the list of events.")] = None,
+    false_alarm_rate: Annotated[float, Parameter(help="The share of normal rows to flag.")] = 0.01,
+    labels: Annotated[str | None, Parameter(help="A column, or a file, with 1 for each anomalous row.")] = None,
+    attention: Layer = None,
+    reading: ReadingFlags = AS_FOUND,
+) -> None:
+    """Score each row, flag the unusual ones, and name the variates to blame."""
+    check_outputs([model, data, None if labels is None else Path(labels)], out, events, plot=plot)
+    forecaster = _open(model, attention)
+    table, truth = forecaster.read(data, reading), None
+    if labels is not None:
+        table, truth = take_labels(table, labels)
+    matched = forecaster.match(table)
+    frame = forecaster.detect(matched, false_alarm_rate=false_alarm_rate)
+    found = find_events(frame)
+    report_events(frame, found)
+    if truth is not None:
+        figures = compare_with_labels(frame, matched, truth).to_string(float_format="{:.3f}".format, index_names=False)
+        print(figures, file=sys.stderr if out is None else sys.stdout)  # standard output may be carrying the CSV
+    if plot is not None:
+        from inverter.plots.anomalies import plot_anomalies
+
+        plot_anomalies(matched.table, frame, plot, truth)
+    if events is not None:
+        emit_table(found, events)
+    emit_table(frame, out)
+
+
+def check(layer: Annotated[str, Parameter(help="module:factory")], /) -> None:
+    """Report how an attention layer behaves, and what invert() does about it."""
+    report = check_attention(resolve_attention(layer))
+    print(printable(str(report)))
+    if not report.usable:
+        sys.exit(1)
+
+
+def export(
+    model: Model, /, *, out: Annotated[Path, Parameter(help="The ONNX file to write.")], attention: Layer = None
+) -> None:
+    """Write a model as ONNX."""
+    check_outputs([model], out)
+    _open(model, attention).export(out)
+    log.info(f"Wrote {out}.")
+
+
+def _open(model: Path, attention: str | None) -> Forecaster:
+    forecaster = load(model, None if attention is None else resolve_attention(attention))
+    return forecaster.to("cuda") if torch.cuda.is_available() else forecaster
+
+
+ALL = (fit, evaluate, forecast, relations, detect, check, export)

@@ -1,0 +1,53 @@
+import json
+
+import numpy as np
+import pytest
+
+from tests.quick import quick_fit, waves
+
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+def exported(forecaster, folder):
+    forecaster.export(folder / "model.onnx")
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(folder / "model.onnx", options)
+
+
+@pytest.mark.parametrize(
+    ("attention", "patch"),
+    [
+        ("probsparse", None),
+        ("flow", 7),
+        *(pytest.param(name, None, marks=pytest.mark.slow) for name in ("naive", "xformers", "none")),
+    ],
+)
+def test_onnx_matches_for_any_batch_and_any_columns(attention, patch, tmp_path):
+    forecaster = quick_fit(waves(), attention, model={"patch": patch}, calendar=False)
+    runtime = exported(forecaster, tmp_path)
+    assert json.loads(runtime.get_modelmeta().custom_metadata_map["columns"]) == ["load", "heat", "drift"]
+
+    data = waves()
+    data.iloc[-3, 0] = np.nan
+    (got,) = runtime.run(None, {"history": np.stack([data[-24:], data[100:124]], dtype=np.float32)})
+    np.testing.assert_allclose(got, [forecaster.forecast(data), forecaster.forecast(data[:124])], rtol=1e-4, atol=1e-4)
+
+    wide = data[["heat"]].assign(**{f"new{seed}": waves(seed=seed)["load"] for seed in range(1, 30)})
+    (got,) = runtime.run(None, {"history": wide[-24:].to_numpy(np.float32)[None], "columns": np.array([1] + [-1] * 29)})
+    np.testing.assert_allclose(got[0], forecaster.forecast(wide), rtol=1e-4)
+
+
+def test_onnx_takes_the_time_the_plan_and_a_large_offset(tmp_path):
+    data = waves(1200)[["heat"]].assign(offer=np.random.default_rng(0).random(1200))
+    data["heat"] += 1e9 + 5 * data["offer"] + 20 * (data.index.day_of_week >= 5)
+    forecaster = quick_fit(data, known="offer")
+    data.iloc[-6:, 0] = np.nan
+    inputs = {
+        "history": data[-30:-6].to_numpy()[None],
+        "time": data.index[-30:].as_unit("s").asi8[None],
+        "known": data[["offer"]][-30:].to_numpy()[None],
+    }
+    (got,) = exported(forecaster, tmp_path).run(None, inputs)
+    np.testing.assert_allclose(got[0, :, 0], forecaster.forecast(data)["heat"], rtol=0, atol=1e-3)
+    assert np.isnan(got[0, :, 1]).all()

@@ -1,0 +1,113 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from inverter import InverterError, load
+from inverter.adapt.blueprint import NAMES
+from inverter.forecast.model_file import FORMAT_VERSION
+from tests.quick import quick_fit, waves
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture
+def saved(forecaster, tmp_path):
+    forecaster.save(tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+def rewrite(path, **changes):
+    with safe_open(path, "pt") as file:
+        metadata = json.loads(file.metadata()["inverter"])
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    save_file(tensors, path, {"inverter": json.dumps(metadata | changes)})
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_released_format_still_gives_its_results(version):
+    """Never regenerate these files: they stand for the ones that users hold."""
+    forecaster, data = load(FIXTURES / f"format-{version}.safetensors"), FIXTURES / "data.csv"
+    expected = json.loads((FIXTURES / f"format-{version}.json").read_text())
+    np.testing.assert_allclose(forecaster.forecast(data, level=90), expected["forecast"], rtol=1e-4, atol=1e-4)
+    assert forecaster.evaluate(data).baselines["linear"].mse == pytest.approx(expected["linear_mse"])
+    np.testing.assert_allclose(forecaster.detect(data)["score"][-30:-10], expected["scores"], rtol=1e-2, atol=1e-2)
+
+
+@pytest.mark.parametrize("patch", [None, 7])
+@pytest.mark.parametrize("attention", NAMES)
+def test_a_saved_model_gives_the_same_results(attention, patch, tmp_path):
+    fitted = quick_fit(waves(200), attention, model={"patch": patch}, epochs=1)
+    fitted.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    pd.testing.assert_frame_equal(loaded.forecast(waves(), level=90), fitted.forecast(waves(), level=90))
+    assert loaded.evaluate(waves(200)) == fitted.scores
+
+
+def test_an_attention_that_computes_the_same_may_stand_in(forecaster, saved):
+    pd.testing.assert_frame_equal(load(saved, "naive").forecast(waves()), forecaster.forecast(waves()))
+    with pytest.raises(InverterError, match="computes something else"):
+        load(saved, "flow")
+
+
+def test_a_third_party_layer_comes_from_the_caller_and_must_be_the_same(tmp_path):
+    path, fitted = tmp_path / "model", quick_fit(waves(), nn.MultiheadAttention(16, 2), model={"heads": None})
+    fitted.save(path)
+    loaded = load(path, lambda: nn.MultiheadAttention(16, 2))
+    pd.testing.assert_frame_equal(loaded.forecast(waves()), fitted.forecast(waves()))
+    with pytest.raises(InverterError, match=r"MultiheadAttention.*attention="):
+        load(path)
+    with pytest.raises(InverterError, match="computes something else"):
+        load(path, nn.MultiheadAttention(16, 4))
+    with pytest.raises(InverterError, match="doesn't fit"):
+        load(path, nn.MultiheadAttention(32, 2))
+
+
+def test_nothing_named_in_a_file_is_imported(saved, tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for built_in in (True, False):
+        rewrite(saved, attention={"name": "planted:layer", "built_in": built_in})
+        with pytest.raises(InverterError):
+            load(saved)
+
+
+@pytest.mark.parametrize("kept", [0, 5, 300, -1])
+def test_a_truncated_file_is_an_error(saved, kept):
+    saved.write_bytes(saved.read_bytes()[:kept])
+    with pytest.raises(InverterError, match="cut short"):
+        load(saved)
+
+
+def test_foreign_newer_and_absent_files_are_errors(saved, tmp_path):
+    save_file({"weight": torch.ones(2)}, tmp_path / "foreign")
+    torch.save({}, tmp_path / "pickle")
+    rewrite(saved, format_version=FORMAT_VERSION + 1)
+    for name, message in [
+        ("foreign", "not an inverter"),
+        ("pickle", "not an inverter"),
+        (saved, "Upgrade"),
+        ("no", "no model"),
+    ]:
+        with pytest.raises(InverterError, match=message):
+            load(tmp_path / name)
+
+
+def test_a_failed_save_leaves_the_old_file_whole(forecaster, saved, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    saved.write_bytes(b"the old model")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(InverterError, match="No space left"):
+        forecaster.save(saved)
+    assert saved.read_bytes() == b"the old model"
+    assert list(saved.parent.iterdir()) == [saved]

@@ -1,0 +1,163 @@
+import copy
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from inverter import InverterError, Training, fit, invert
+from inverter.data.synthetic import two_groups
+from inverter.forecast import training as loop
+from inverter.forecast.sampler import Sampler
+from tests.quick import quick_fit, waves
+
+
+def test_the_same_seed_gives_the_same_model_and_another_seed_does_not(forecaster):
+    assert quick_fit(waves()).scores == forecaster.scores
+    assert quick_fit(waves(), seed=1).scores != forecaster.scores
+
+
+def test_the_order_of_the_columns_does_not_matter_to_training(forecaster):
+    assert quick_fit(waves().iloc[:, ::-1]).scores.mse == pytest.approx(forecaster.scores.mse, rel=1e-6)
+
+
+def test_test_rows_do_not_reach_the_model(forecaster):
+    changed = waves()
+    changed.iloc[480:] *= 3
+    pd.testing.assert_frame_equal(
+        quick_fit(changed).forecast(waves(), level=90), forecaster.forecast(waves(), level=90)
+    )
+
+
+def test_fit_leaves_the_callers_model_data_and_random_state_alone():
+    model, data = invert(lookback=24, horizon=6, dim=16), waves()
+    weights, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    fit(model, data, training=Training(epochs=1, max_batches=2))
+    torch.testing.assert_close(model.state_dict(), weights, atol=0, rtol=0)
+    assert torch.equal(state, torch.get_rng_state())
+    pd.testing.assert_frame_equal(data, waves())
+
+
+def test_attention_learns_what_a_variate_alone_cannot_know():
+    data = two_groups(3000)
+    budget = {"model": {"dim": 32}, "epochs": 4, "max_batches": 60, "batch_size": 16, "learning_rate": 3e-3}
+    full, none = (quick_fit(data, name, **budget).scores.mse for name in ("full", "none"))
+    assert full < 0.97 * none
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """Makes validation give these errors, or raise them, and collects the weights that each one saw."""
+
+    def script(*outcomes):
+        heads, remaining = [], list(outcomes)
+
+        def validation(network, *_):
+            heads.append(network.model.head.weight.clone())
+            if isinstance(outcome := remaining.pop(0), BaseException):
+                raise outcome
+            return loop.Validation(outcome, 1)
+
+        monkeypatch.setattr(loop, "validation", validation)
+        return heads
+
+    return script
+
+
+def test_the_best_epoch_is_kept_and_nan_is_never_best(scripted):
+    heads = scripted(math.nan, 2.0, 1.0, math.nan, 3.0)
+    kept = quick_fit(waves(), epochs=5).model.head.weight
+    assert [torch.equal(kept, head) for head in heads] == [False, False, True, False, False]
+
+
+def test_a_run_that_is_never_finite_is_an_error():
+    with pytest.raises(InverterError, match="diverged"):
+        quick_fit(waves(), learning_rate=1e30)
+
+
+def test_ctrl_c_keeps_the_best_model_so_far(scripted, caplog):
+    heads = scripted(1.0, 2.0, KeyboardInterrupt())
+    assert torch.equal(quick_fit(waves(), epochs=5).model.head.weight, heads[0])
+    assert "Interrupted" in caplog.text
+
+
+def test_ctrl_c_in_the_first_epoch_keeps_the_steps_taken(scripted):
+    scripted(KeyboardInterrupt(), 1.0)
+    assert quick_fit(waves()).model.head.weight.any()
+
+
+def test_a_trained_model_goes_on_from_its_weights(forecaster):
+    again = fit(forecaster.model, waves(), training=Training(epochs=1, max_batches=1, learning_rate=1e-9))
+    torch.testing.assert_close(again.model.head.weight.cpu(), forecaster.model.head.weight)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss": "mse"},
+        {"loss": "mae"},
+        {"precision": "bf16"},
+        {"identities": False},
+        {"variate_share": 0.5},
+        {"model": {"patch": 7}},
+        {"model": {"normalize": False}},
+    ],
+    ids=str,
+)
+def test_each_setting_changes_training_and_still_beats_the_last_value(forecaster, options):
+    data = waves()
+    scores = quick_fit(data, **options).scores
+    assert scores.mse != forecaster.scores.mse
+    assert scores.mse < scores.baselines["last"].mse
+
+
+def test_each_batch_gets_fresh_variates_and_always_the_target_and_the_known():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 20)), columns=list("abcdefghijklmnopqrst"))
+    settings = {"variate_share": 0.25, "target": "c", "known": "k"}
+    windows = quick_fit(data, **settings).match(data).windows
+    sampler = Sampler(windows, range(24, 200), Training(batch_size=8, **settings), processes=1)
+    subsets = [frozenset(draw.variates.tolist()) for draw in sampler.epoch()]
+    assert all(len(subset) == 5 and {2, 10} <= subset for subset in subsets)
+    assert len(set(subsets)) > 15
+
+
+def test_windows_are_cut_from_one_array_of_the_datas_size(forecaster):
+    windows = forecaster.match(waves()).windows
+    assert windows.series.untyped_storage().nbytes() == 3 * (600 + 6) * 8
+    batch = windows.batch(torch.tensor([24, 100]))
+    assert torch.equal(batch.history[1], windows.series[:, 76:100].T)
+    assert torch.equal(batch.future[1], windows.series[:, 100:106].T)
+
+
+def test_a_calendar_is_used_only_where_it_helps_on_validation():
+    data = waves(1200)
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=data.shape), data.index)
+    weekend = noise + 3 * (data.index.day_of_week >= 5)[:, None]
+    assert quick_fit(noise).fitted.network.calendar is None
+    with_calendar = quick_fit(weekend)
+    assert with_calendar.fitted.network.calendar.name == "week"
+    assert with_calendar.scores.mse < 0.95 * quick_fit(weekend, calendar=False).scores.mse
+
+
+def test_too_few_rows_names_the_rows_needed_and_found():
+    with pytest.raises(InverterError, match=r"need 60 rows.*has 40"):
+        quick_fit(waves(40))
+
+
+def test_an_empty_validation_part_is_named():
+    data = waves()
+    data.iloc[420:480] = np.nan
+    with pytest.raises(InverterError, match="validation part, from 2025-01-18 12:00"):
+        quick_fit(data)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"epochs": 0}, {"seed": -1}, {"batch_size": 1.5}, {"learning_rate": 0}, {"variate_share": 20}, {"loss": "huber"}],
+    ids=str,
+)
+def test_a_wrong_setting_is_quoted(options):
+    ((name, value),) = options.items()
+    with pytest.raises(InverterError, match=f"{name}.*{value}"):
+        Training(**options)

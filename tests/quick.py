@@ -1,0 +1,27 @@
+"""Tables and fits that take a moment."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from inverter import Training, fit, invert
+
+LOOKBACK, HORIZON = 24, 6
+
+
+def waves(rows=600, seed=0):
+    """Three hourly columns in quite different units."""
+    hours, noise = np.arange(rows), np.random.default_rng(seed).normal(size=(3, rows))
+    columns = {
+        "load": 500 + 100 * np.sin(2 * np.pi * hours / 24) + 10 * noise[0],
+        "heat": 20 + 5 * np.cos(2 * np.pi * hours / 12) + noise[1],
+        "drift": 0.01 * noise[2].cumsum(),
+    }
+    return pd.DataFrame(columns, pd.date_range("2025-01-01", periods=rows, freq="h", name="time"))
+
+
+def quick_fit(data, attention="full", *, model=None, reading=None, **training):
+    torch.manual_seed(0)
+    shape = {"lookback": LOOKBACK, "horizon": HORIZON, "dim": 16, "heads": 2, "depth": 1} | (model or {})
+    settings = Training(**{"epochs": 2, "max_batches": 6, "accelerator": "cpu"} | training)
+    return fit(invert(attention, **shape), data, training=settings, reading=reading)

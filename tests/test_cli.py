@@ -1,0 +1,141 @@
+import io
+import json
+import sys
+
+import pandas as pd
+import pytest
+
+from inverter.cli import main
+from tests.quick import waves
+
+QUICK = "--lookback 24 --horizon 6 --dim 16 --depth 1 --epochs 1 --max-batches 4 --accelerator cpu"
+PNG = b"\x89PNG"
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch, forecaster):
+    """Runs a command line in a folder that holds data.csv and model, and gives (status, stdout, stderr)."""
+    monkeypatch.chdir(tmp_path)
+    waves().to_csv("data.csv")
+    forecaster.save("model")
+
+    def run(line):
+        status = 0
+        try:
+            main(line.split())
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def table(text):
+    return pd.read_csv(io.StringIO(text), index_col=0)
+
+
+def test_fit_prints_one_json_object_that_evaluate_and_the_same_seed_repeat(run):
+    line = f"fit data.csv --out new --split 400,100,50 --seed 3 --json {QUICK}"
+    status, out, err = run(line)
+    scores = json.loads(out)
+    assert (status, scores["windows"]) == (0, 45)
+    assert {name: set(errors) for name, errors in scores["baselines"].items()} == {
+        name: {"mse", "mae"} for name in ("last", "seasonal", "linear")
+    }
+    assert list(scores["columns"]) == ["load", "heat", "drift"]
+    assert "validation MSE" in err
+    assert json.loads(run("evaluate new data.csv --json")[1]) == scores == json.loads(run(line)[1])
+
+
+def test_forecast_prints_or_writes_the_same_csv_and_draws(run, tmp_path, forecaster):
+    _, out, _ = run("forecast model data.csv --level 90")
+    assert out.startswith("time,load,heat,drift,load-lo-90,load-hi-90,")
+    assert table(out).index[0] == "2025-01-26 00:00:00"
+    assert table(out)["load"].tolist() == pytest.approx(forecaster.forecast(waves())["load"].tolist())
+    assert run("forecast model data.csv --level 90 --out f.csv --plot f.png")[:2] == (0, "")
+    assert (tmp_path / "f.csv").read_text() == out
+    assert (tmp_path / "f.png").read_bytes().startswith(PNG)
+
+
+def test_relations_has_names_on_both_axes(run):
+    frame = table(run("relations model data.csv --at 2025-01-20 --block 0")[1])
+    assert list(frame.index) == list(frame.columns) == ["load", "heat", "drift"]
+
+
+def test_detect_gives_a_row_for_each_row_and_scores_labels(run, tmp_path):
+    data = waves().assign(fault=0)
+    data.iloc[550:570, [1, 3]] += [30, 1]
+    data.to_csv("broken.csv")
+    status, out, err = run("detect model broken.csv --labels fault --events events.csv --plot d.png")
+    frame = table(out)
+    assert (status, len(frame), list(frame.columns)) == (0, 600, ["score", "anomaly", "blame"])
+    assert frame["anomaly"].iloc[555]
+    assert frame["blame"].iloc[555].startswith("heat")
+    assert "z-score" in err
+    assert "heat" in (tmp_path / "events.csv").read_text()
+
+
+def test_reading_flags_given_to_fit_carry_over(run):
+    data = waves()
+    data.iloc[-3, 1] = -200
+    data.to_csv("coded.csv")
+    data.replace(-200, None).to_csv("clean.csv")
+    run(f"fit coded.csv --out new --missing -200 --time none {QUICK}")
+    assert run("forecast new coded.csv")[1] == run("forecast new clean.csv")[1]
+    assert table(run("forecast new coded.csv")[1]).index[0] == 600
+
+
+def test_a_layer_in_the_current_folder_is_checked_trained_and_restored(run, tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "my_layers", raising=False)
+    (tmp_path / "my_layers.py").write_text(
+        "from torch import nn\n"
+        "def two(): return nn.MultiheadAttention(16, 2)\n"
+        "def four(): return nn.MultiheadAttention(16, 4)\n"
+        "def inert(): return nn.Linear(16, 16)\n"
+    )
+    assert (run("check my_layers:two")[0], run("check my_layers:inert")[0]) == (0, 1)
+    assert run(f"fit data.csv --out new --attention my_layers:two {QUICK}")[0] == 0
+    assert len(table(run("forecast new data.csv --attention my_layers:two")[1])) == 6
+    assert "--attention module:factory" in run("forecast new data.csv")[2]
+    assert "computes something else" in run("forecast new data.csv --attention my_layers:four")[2]
+
+
+def test_column_names_stay_text(run, tmp_path):
+    names = ["=SUM(A1)", "$x^{$", "[red]a\x1b[2J", "気温"]
+    waves().assign(more=waves(seed=1)["load"]).set_axis(names, axis=1).to_csv("odd.csv")
+    _, out, err = run(f"fit odd.csv --out new {QUICK}")
+    assert all(name in out for name in ["=SUM(A1)", "$x^{$", "[red]a", "気温"])
+    assert "\x1b" not in out + err
+    status, out, _ = run("forecast new odd.csv --plot f.png")
+    assert status == 0
+    assert table(out).columns[0] == "'=SUM(A1)"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.csv --out new", "absent.csv"),
+        ("fit data.csv --out data.csv", "overwritten"),
+        ("fit data.csv --out no/new", "folder"),
+        ("fit data.csv --out new --horizon 96", "need 960 rows"),
+        ("fit data.csv --out new --attention flash", "flash"),
+        ("fit data.csv --out new --attention absent:layer", "absent"),
+        ("fit data.csv --out new --split 0.5,0.5", "0.5,0.5"),
+        ("fit data.csv --out new --epochs many", "many"),
+        ("fit data.csv", "--out"),
+        ("forecast data.csv model", "not an inverter model"),
+        ("forecast model data.csv --out ./data.csv", "overwritten"),
+        ("forecast model data.csv --out model", "overwritten"),
+        ("forecast model data.csv --out f.png --plot f.png", "overwritten"),
+        ("forecast model data.csv --out f.csv --plot f.doc", "png"),
+        ("forecast model data.csv --out f.csv --level 100", "percentage"),
+        ("demo --out .", "would overwrite"),
+        ("predict model", "predict"),
+    ],
+)
+def test_bad_input_gives_one_message_and_touches_no_file(run, tmp_path, line, message):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, out, err = run(line)
+    assert (status, out, f"\n{err}".count("\nError: ")) == (2, "", 1)
+    assert message in err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

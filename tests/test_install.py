@@ -1,0 +1,32 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout_the_demo_and_fit_work(source, tmp_path):
+    def run(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+        return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
+
+    package = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        run("-m", "pip", "wheel", "--no-deps", ROOT)
+        (package,) = tmp_path.glob("*.whl")
+    run("-m", "pip", "install", "--no-deps", "--target", "site", package)
+    places = run("-c", "import inverter, inverter_variants as v; print(inverter.__file__, v.__file__, sep='\\n')")
+    assert [Path(place).parent.parent for place in places.splitlines()] == [tmp_path / "site"] * 2
+    assert (tmp_path / "site/inverter/py.typed").exists()
+
+    assert "beats every baseline" in run("site/bin/inverter", "demo", "--out", "demo")
+    made = {path.name for path in (tmp_path / "demo").iterdir()}
+    assert made >= {"data.csv", "model.safetensors", "forecast.png", "relations.png", "anomalies.png"}
+    scores = json.loads(run("site/bin/inverter", "fit", "demo/data.csv", "--out", "again", "--epochs", "1", "--json"))
+    assert scores["mse"] < scores["baselines"]["last"]["mse"]

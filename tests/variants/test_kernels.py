@@ -1,0 +1,121 @@
+import math
+import sys
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from inverter_variants import ATTENTIONS, flow_attention, full_attention, probsparse_attention
+from inverter_variants.memory_efficient import call_xformers
+from inverter_variants.probsparse import directions
+
+
+def literal_softmax(q, k, v):
+    rows = []
+    for query in q:
+        weights = [torch.exp(query @ key / math.sqrt(len(query))) for key in k]
+        rows.append(sum(weight * value for weight, value in zip(weights, v, strict=True)) / sum(weights))
+    return torch.stack(rows)
+
+
+def literal_probsparse(q, k, v):
+    count = 5 * max(math.ceil(math.log(len(k))), 1)
+    sample = [max(k, key=lambda key: key @ direction) for direction in directions(count, k)]
+    scores = [[query @ key for key in sample] for query in q]
+    sparsity = [max(row) - sum(row) / len(k) for row in scores]
+    active = sorted(range(len(q)), key=lambda i: -sparsity[i])[:count]
+    return torch.stack([literal_softmax(q[[i]], k, v)[0] if i in active else v.mean(dim=0) for i in range(len(q))])
+
+
+def literal_flow(q, k, v):
+    q, k, tokens = q.sigmoid(), k.sigmoid(), range(len(q))
+    incoming = [q[i] @ sum(k) + 1e-6 for i in tokens]
+    outgoing = [k[j] @ sum(q) + 1e-6 for j in tokens]
+    conserved_in = [q[i] @ sum(k[j] / outgoing[j] for j in tokens) for i in tokens]
+    conserved_out = [k[j] @ sum(q[i] / incoming[i] for i in tokens) for j in tokens]
+    competition = len(q) * torch.stack(conserved_out).softmax(dim=0)
+    summed = sum(torch.outer(k[j], competition[j] * v[j]) for j in tokens)
+    return torch.stack([conserved_in[i].sigmoid() / incoming[i] * (q[i] @ summed) for i in tokens])
+
+
+LITERAL = dict.fromkeys(ATTENTIONS, literal_softmax) | {"probsparse": literal_probsparse, "flow": literal_flow}
+
+
+@pytest.mark.parametrize("tokens", [1, 2, 15, 16, 33])
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_outputs_and_gradients_match_the_literal_formula(name, tokens):
+    qkv = torch.randn(3, 2, 2, tokens, 4, dtype=torch.float64, requires_grad=True)
+    got = ATTENTIONS[name].kernel(*qkv)[1, 0]
+    expected = LITERAL[name](*qkv[:, 1, 0])
+    torch.testing.assert_close(got, expected)
+    direction = torch.randn_like(got)
+    torch.testing.assert_close(*(torch.autograd.grad(output, qkv, direction)[0] for output in (got, expected)))
+
+
+@pytest.mark.parametrize("tokens", [1, 7, 60])
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_the_weights_times_the_values_give_the_output(name, tokens):
+    q, k, v = torch.randn(3, 2, 3, tokens, 8, dtype=torch.float64)
+    variant = ATTENTIONS[name]
+    weights = torch.cat([variant.weights(q, k, slice(row, row + 5)) for row in range(0, tokens, 5)], dim=-2)
+    torch.testing.assert_close(weights @ v, variant.kernel(q, k, v))
+
+
+class LargestTensor(TorchDispatchMode):
+    elements = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        for tensor in result if isinstance(result, tuple) else [result]:
+            if isinstance(tensor, torch.Tensor):
+                self.elements = max(self.elements, tensor.numel())
+        return result
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_only_naive_builds_the_square_matrix_in_training(name):
+    from inverter import invert
+
+    model = invert(name, lookback=8, horizon=4, dim=16, heads=2).train()
+    with LargestTensor() as largest:
+        model(torch.randn(1, 8, 600)).sum().backward()
+    assert (largest.elements >= 600**2) == (name == "naive")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_flow_stays_finite_and_close_in_half_precision_at_many_tokens(dtype):
+    qkv = torch.randn(3, 1, 1, 100_000, 16) + 1
+    with torch.autocast("cpu", dtype):
+        got = flow_attention(*qkv.to(dtype))
+    assert got.dtype == dtype
+    torch.testing.assert_close(got.float(), flow_attention(*qkv), atol=2e-2, rtol=2e-2)
+
+
+def test_probsparse_gives_equal_queries_equal_outputs_across_the_cut():
+    q, k, v = torch.randn(3, 1, 1, 100, 8)
+    q[..., :60, :] = 4 * q[..., :1, :]  # more copies of the least uniform query than there are places
+    output = probsparse_attention(q, k, v)[0, 0]
+    torch.testing.assert_close(output[:60], output[:1].expand(60, -1))
+
+
+@pytest.mark.parametrize("size", [8, 5])
+def test_our_call_passes_xformers_own_input_validation(monkeypatch, size):
+    ops = pytest.importorskip("xformers.ops")
+
+    def validated(q, k, v, scale):
+        ops.fmha.Inputs(query=q, key=k, value=v, scale=scale).validate_inputs()
+        assert q.shape == (2, 11, 3, 8)
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, scale=scale).transpose(1, 2)
+
+    qkv = torch.randn(3, 2, 3, 11, size)
+    with pytest.raises(NotImplementedError, match="device=cpu"):  # the real function gets as far as choosing a kernel
+        call_xformers(*qkv)
+    monkeypatch.setattr(ops, "memory_efficient_attention", validated)
+    torch.testing.assert_close(call_xformers(*qkv), full_attention(*qkv))
+
+
+def test_without_xformers_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "xformers.ops", None)
+    with pytest.raises(ImportError, match=r"\[xformers\]"):
+        call_xformers(*torch.randn(3, 1, 1, 4, 8))
