@@ -14,7 +14,6 @@ MAX_BATCH, MIN_BATCH, TOKENS_PER_STEP = 64, 4, 2048
 MAX_VARIATES = 512
 RATE_PER_TOKEN, MIN_RATE, MAX_RATE = 1e-6, 4e-4, 2e-3
 IDENTITY_DROP = 0.1
-PARTNERS = 1
 
 
 class Draw(NamedTuple):
@@ -37,10 +36,6 @@ class Sampler:
         self.learning_rate = min(max(RATE_PER_TOKEN * self.batch_size * windows.variates, MIN_RATE), MAX_RATE)
         share = training.variate_share
         self.variates = min(windows.variates, MAX_VARIATES) if share is None else max(round(share * len(self.ids)), 1)
-        if PARTNERS > 1:
-            x = windows.series[:, : origins.stop].nan_to_num().float()
-            x = torch.nn.functional.normalize(x[:, 3:] - x[:, :-3], dim=1)
-            self.partners = (x @ x.T).abs().topk(PARTNERS).indices
         self.essential = torch.zeros(windows.variates, dtype=torch.bool)
         self.essential[windows.known.cpu()] = True
         if training.target and len(training.target) < self.variates:
@@ -52,12 +47,7 @@ class Sampler:
         origins = self.origins[order].view(self.steps, -1).to(self.device)
         ids, subsets = self.ids.expand(self.steps, -1), None
         if self.variates < len(self.ids):
-            lots = torch.rand(ids.shape, generator=self.generator)
-            if PARTNERS > 1:
-                lots = torch.zeros_like(lots).scatter_reduce(
-                    1, self.partners.flatten().expand(self.steps, -1), lots.repeat_interleave(PARTNERS, 1), "amax"
-                )
-            lots = lots + self.essential
+            lots = torch.rand(ids.shape, generator=self.generator) + self.essential
             subsets = lots.topk(min(max(self.variates, int(self.essential.sum()) + 1), len(self.ids))).indices
             ids, subsets = self.ids[subsets], subsets.to(self.device)
         shown = (ids * (torch.rand(ids.shape, generator=self.generator) >= IDENTITY_DROP)).to(self.device)
