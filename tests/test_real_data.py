@@ -20,7 +20,8 @@ def forecast(capsys, *arguments):
 
 def test_etth1_beats_the_paper_and_shrugs_off_hidden_cells(real_data, tmp_path, capsys):
     data, model = real_data / "ETTh1.csv.gz", tmp_path / "model"
-    main(["fit", str(data), "--out", str(model), *"--lookback 96 --horizon 96 --split 8640,2880,2880 --json".split()])
+    flags = "--lookback 96 --horizon 96 --split 8640,2880,2880 --json"
+    main(["fit", str(data), "--out", str(model), *flags.split()])
     scores = json.loads(capsys.readouterr().out)
     assert scores["windows"] == 2785
     assert scores["mse"] <= 0.380

@@ -82,7 +82,7 @@ def itransformer(variates: int, alike: bool) -> Contestant:
         f"version {version('iTransformer')}, {HEADS} heads, no dropout (its default), gated values and FFN; "
         "its memory tokens and extra residual streams are turned off"
     )
-    return Contestant(model, lambda x: model(x)[STEPS], work)
+    return Contestant(model, model, work)
 
 
 PEERS = {"nn.TransformerEncoder": stock, "neuralforecast": neuralforecast, "iTransformer": itransformer}

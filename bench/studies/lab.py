@@ -46,8 +46,8 @@ class Task:
         return model if tokens == "variate" else Rewired(model, TimeTokens(model, self.variates))
 
     def fit(self, model: InvertedModel, *, plain: bool = True, **settings: Any) -> Fitted:
-        settings = BUDGET | (PLAIN if plain else {}) | {"split": self.split, "batch_size": self.batch_size} | settings
-        return fit_table(model, self.table, Training(**settings), Reading())[0]
+        training = Training(split=self.split, batch_size=self.batch_size, **BUDGET | (PLAIN if plain else {}))
+        return fit_table(model, self.table, replace(training, **settings), Reading())[0]
 
     def score(self, fitted: Fitted) -> dict[str, float]:
         scores = fitted.evaluate(fitted.match(self.table))

@@ -21,7 +21,8 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
     result_action="return_value",
 )
-for order, command in enumerate([demo, *commands.ALL]):
+app.command(demo, sort_key=0)
+for order, command in enumerate(commands.ALL, start=1):
     app.command(command, sort_key=order)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -52,7 +53,7 @@ Json = Annotated[bool, Parameter(help="Print the scores as one JSON object.", ne
 Layer = Annotated[str | None, Parameter(help="module:factory, for a model trained with a third-party layer.")]
 ReadingFlags = Annotated[Reading, Parameter(name="*", group="Reading the table")]
 
-AS_FOUND = Reading()
+AS_FOUND, DEFAULT_RECIPE = Reading(), Training()
 
 
 def fit(
@@ -65,7 +66,7 @@ def fit(
     ] = "full",
     json: Json = False,
     shape: Annotated[Shape, Parameter(name="*", group="Model")] = Shape(),
-    training: Annotated[Training, Parameter(name="*", group="Training")] = Training(),
+    training: Annotated[Training, Parameter(name="*", group="Training")] = DEFAULT_RECIPE,
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Train a model, save it, and score it on the test part beside the baselines."""
@@ -201,4 +202,4 @@ def _open(model: Path, attention: str | None) -> Forecaster:
     return forecaster.to("cuda") if torch.cuda.is_available() else forecaster
 
 
-ALL = (fit, evaluate, forecast, relations, detect, check, export)
+ALL: tuple[Callable[..., None], ...] = (fit, evaluate, forecast, relations, detect, check, export)

@@ -18,7 +18,7 @@ from inverter.data.spellings import Kind, kind_of
 from inverter.errors import InverterError
 
 # A table's few letters are at its top, and cannot tell every code page apart.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp932", "euc_kr", "euc_jp"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "euc_kr", "cp932", "euc_jp"]
 # Commas and spaces also occur inside numbers and dates, so they come last.
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
 _ONE_NUMBER = re.compile(r"-?(\d+|\d{1,3}([. ]\d{3})+)(,\d+)?|-?\d{1,3}(,\d{3})+(\.\d+)?|-?\d+\.\d+|\D*")
@@ -42,8 +42,10 @@ def _encoding_of(content: bytes) -> str:
     matches = charset_normalizer.from_bytes(content, steps=1, chunk_size=256, threshold=1.0, cp_isolation=_ENCODINGS)
     if not matches:
         raise InverterError(_NOT_A_TABLE)
-    # Its ranking is made for prose, and can put a legacy code page above valid UTF-8.
-    return "utf_8_sig" if any("utf_8" in match.could_be_from_charset for match in matches) else matches[0].encoding
+    if any("utf_8" in match.could_be_from_charset for match in matches):
+        return "utf_8_sig"
+    # Its own ranking is made for prose. A header is short enough for ties, which go to the commoner code page.
+    return min(matches, key=lambda one: (one.chaos, -one.multi_byte_usage, _ENCODINGS.index(one.encoding))).encoding
 
 
 def _read_text(text: io.TextIOWrapper, reading: Reading) -> Source:

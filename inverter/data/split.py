@@ -28,9 +28,9 @@ def parse_split(spec: SplitSpec) -> tuple[float, ...]:
         parts = tuple(float(part) for part in (spec.split(",") if isinstance(spec, str) else spec))
     except (TypeError, ValueError):
         parts = ()
-    if len(parts) == 3 and all(0 <= part < math.inf for part in parts):
-        if math.isclose(sum(parts), 1, abs_tol=1e-6) or all(part.is_integer() for part in parts):
-            return parts
+    in_range = len(parts) == 3 and all(0 <= part < math.inf for part in parts)
+    if in_range and (_are_fractions(parts) or all(part.is_integer() for part in parts)):
+        return parts
     raise InverterError(
         f"split must be three fractions that sum to 1, such as 0.7,0.1,0.2, or three row counts, got {spec!r}."
     )

@@ -91,7 +91,8 @@ def read_model(path: PathLike, attention: Attention | None) -> tuple[Fitted, Ten
 def _assemble(
     path: PathLike, metadata: dict[str, Any], groups: dict[str, Tensors], attention: Attention | None
 ) -> Fitted:
-    columns = Columns(**metadata["columns"], **{name: tensor.numpy() for name, tensor in groups["columns"].items()})
+    mean, scale = (groups["columns"][name].numpy() for name in ("mean", "scale"))
+    columns = Columns(**metadata["columns"], mean=mean, scale=scale)
     trained_with = metadata["attention"]["name"]
     if attention is None and not metadata["attention"]["built_in"]:
         raise InverterError(

@@ -33,9 +33,10 @@ class Sampler:
         size = training.batch_size or min(max(TOKENS_PER_STEP // windows.variates, MIN_BATCH), MAX_BATCH)
         self.batch_size = min(max(size, processes), len(origins))
         self.steps = min(len(origins) // self.batch_size, training.max_batches)
-        self.learning_rate = min(max(RATE_PER_TOKEN * self.batch_size * windows.variates, MIN_RATE), MAX_RATE)
         share = training.variate_share
         self.variates = min(windows.variates, MAX_VARIATES) if share is None else max(round(share * len(self.ids)), 1)
+        rate = min(max(RATE_PER_TOKEN * self.batch_size * windows.variates, MIN_RATE), MAX_RATE)
+        self.learning_rate = rate * (self.variates / windows.variates) ** 0.5  # a sample's gradient is noisier
         self.essential = torch.zeros(windows.variates, dtype=torch.bool)
         self.essential[windows.known.cpu()] = True
         if training.target and len(training.target) < self.variates:

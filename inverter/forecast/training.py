@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("inverter")
 
 PATIENCE = 3  # epochs without a new best
+VALIDATION_TOKENS = 2**18  # past this many variate windows, a fixed sample ranks the epochs as well
 
 
 class Validation(NamedTuple):
@@ -41,7 +42,7 @@ def train(
     network.to(fabric.device).train()
     windows = windows.to(fabric.device)
     origins = split.origins("train", windows.lookback, windows.horizon)
-    held_out = split.origins("validation", windows.lookback, windows.horizon)
+    held_out = windows.sample(split.origins("validation", windows.lookback, windows.horizon), VALIDATION_TOKENS)
     sampler = Sampler(windows, origins, training, fabric.world_size)
     steps = training.epochs * sampler.steps
 
@@ -89,7 +90,7 @@ def train(
     return history
 
 
-def validation(network: NamedModel, windows: Windows, origins: range, fabric: "Fabric") -> Validation:
+def validation(network: NamedModel, windows: Windows, origins: Tensor, fabric: "Fabric") -> Validation:
     """The error over all of `origins`, which the processes share out among them."""
     sums = torch.zeros(3, dtype=windows.series.dtype, device=fabric.device)
     with evaluating(network):

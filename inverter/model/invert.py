@@ -20,7 +20,7 @@ def invert(
     heads: int | None = None,
     depth: int = 2,
     ff_dim: int | None = None,
-    dropout: float = 0.1,
+    dropout: float = 0.0,
     patch: int | None = None,
     normalize: bool = True,
     linear_path: bool = True,

@@ -79,6 +79,9 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, form):
     [
         ("cp1252", ("Température", "Größe")),
         ("cp1252", ("T (°C)", "PAR (µmol/m²/s)")),
+        ("cp1252", ("Temp °C", "Druck")),
+        ("cp1252", ("µg/m³", "Preis €")),
+        ("cp949", ("매출", "b")),
         ("cp932", ("気温", "電力使用量")),
         ("cp949", ("기온", "전력 사용량")),
         ("utf-8", ("Bië Nômä-Biçgôdé", "\u2212")),

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from inverter import InverterError, Training, fit, invert
-from inverter.data.synthetic import two_groups
 from inverter.forecast import training as loop
 from inverter.forecast.sampler import Sampler
 from tests.quick import quick_fit, waves
@@ -40,10 +39,11 @@ def test_fit_leaves_the_callers_model_data_and_random_state_alone():
 
 
 def test_attention_learns_what_a_variate_alone_cannot_know():
-    data = two_groups(3000)
+    noise = np.random.default_rng(0).normal(size=3006)
+    data = pd.DataFrame({"leader": noise[6:], "follower": noise[:-6]})
     budget = {"model": {"dim": 32}, "epochs": 4, "max_batches": 60, "batch_size": 16, "learning_rate": 3e-3}
     full, none = (quick_fit(data, name, **budget).scores.mse for name in ("full", "none"))
-    assert full < 0.97 * none
+    assert full < 0.75 * none
 
 
 @pytest.fixture
