@@ -1,5 +1,6 @@
 """The table-level interface: fit(), load() and the Forecaster that they return."""
 
+import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from inverter.forecast.columns import Matched
 from inverter.forecast.devices import is_main_process
 from inverter.forecast.fitted import Fitted, fit_table
 from inverter.forecast.future import forecast_future
+from inverter.forecast.interrupts import finishing
 from inverter.forecast.model_file import read_model, write_model
 from inverter.forecast.scores import Scores
 from inverter.forecast.settings import Training
@@ -101,10 +103,15 @@ class Forecaster:
         if isinstance(data, Matched):
             return data.table
         given, trained = reading or Reading(), self.fitted.reading
+        has_time_column = (
+            trained.ignores_time
+            or isinstance(data, str | os.PathLike)
+            or (isinstance(data, pd.DataFrame) and not isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex))
+        )
         # What the columns mean carries over from training. How a file is spelt doesn't.
         reading = replace(
             given,
-            time=given.time or trained.time,
+            time=given.time or (trained.time if has_time_column else None),
             date_order=given.date_order or trained.date_order,
             keep=given.keep or trained.keep,
             missing=(*given.missing, *trained.missing),
@@ -127,8 +134,9 @@ def fit(
         raise InverterError(f"fit takes the model that invert() returns, got {type(model).__name__}.")
     reading = reading or Reading()
     fitted, matched = fit_table(model, read_table(data, reading), training or Training(), reading)
-    detector = calibrate(fitted.network, matched.windows, fitted.span.split)
-    return Forecaster(fitted, detector, fitted.evaluate(matched))
+    with finishing():
+        detector = calibrate(fitted.network, matched.windows, fitted.span.split)
+        return Forecaster(fitted, detector, fitted.evaluate(matched))
 
 
 def load(path: PathLike, attention: Attention | None = None) -> Forecaster:

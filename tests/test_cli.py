@@ -75,6 +75,26 @@ def test_detect_gives_a_row_for_each_row_and_scores_labels(run, tmp_path):
     assert "heat" in (tmp_path / "events.csv").read_text()
 
 
+def test_detect_on_healthy_data_reports_no_events(run):
+    status, out, err = run("detect model data.csv --false-alarm-rate 0.0001 --events events.csv --plot d.png")
+    assert (status, table(out)["anomaly"].sum()) == (0, 0)
+    assert "in 0 events" in err
+
+
+def test_dated_labels_are_matched_by_time(run):
+    data = waves()
+    data.iloc[550:570, 1] += 30
+    data[::-1].to_csv("newest-first.csv")
+    (data["heat"] > 40).astype(int).to_csv("labels.csv")
+    out = run("detect model newest-first.csv --labels labels.csv --out d.csv")[1]
+    assert float(out.splitlines()[1].split()[1]) > 0.95
+
+
+def test_an_input_under_the_home_folder_is_not_overwritten(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert "overwritten" in run("forecast model ~/data.csv --out data.csv")[2]
+
+
 def test_reading_flags_given_to_fit_carry_over(run):
     data = waves()
     data.iloc[-3, 1] = -200
@@ -129,6 +149,7 @@ def test_column_names_stay_text(run, tmp_path):
         ("forecast model data.csv --out f.png --plot f.png", "overwritten"),
         ("forecast model data.csv --out f.csv --plot f.doc", "png"),
         ("forecast model data.csv --out f.csv --level 100", "percentage"),
+        ("relations model data.csv --at 01/10/2025", "ISO"),
         ("demo --out .", "would overwrite"),
         ("predict model", "predict"),
     ],

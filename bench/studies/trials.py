@@ -83,7 +83,7 @@ def _on_all_columns(fitted: Fitted, job: Task) -> Fitted:
     """Put every column's errors on its training scale, as for a model that trained on them all."""
     network = NamedModel(fitted.network.model, job.variates, [], None)
     intervals = replace(fitted.intervals, quantiles=fitted.intervals.quantiles[:1].expand(job.variates + 1, -1))
-    columns = Columns.of(job.table, fitted.span.split.train, (), ())
+    columns = Columns.of(job.table, fitted.span.split, (), ())
     return replace(fitted, network=network, intervals=intervals, columns=columns)
 
 

@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
-    except (InverterError, CycloptsError) as error:
+    except (InverterError, CycloptsError, ImportError) as error:  # the last names a missing extra
         log.error(f"Error: {error}")
         sys.exit(2)
     except KeyboardInterrupt:

@@ -18,16 +18,19 @@ log = logging.getLogger("inverter")
 
 MAX_COLUMNS_SHOWN = 30
 MAX_EVENTS_SHOWN = 5
+MAX_NAME_BYTES = 230  # leaves room for the partial file's ending
 
 
 def check_outputs(inputs: Iterable[Path | None], *outputs: Path | None, plot: Path | None = None) -> None:
-    taken = [path for path in inputs if path is not None]
+    taken = [path.expanduser() for path in inputs if path is not None]
     for path in filter(None, (*outputs, plot)):
-        folder = path.resolve().parent
+        if len(os.fsencode(path.name)) > MAX_NAME_BYTES:
+            raise InverterError(f"The name {path.name} is too long for a file. Choose a shorter one.")
         if any(_same_file(path, other) for other in taken):
             raise InverterError(f"{path} is also an input or another output, and would be overwritten. Choose another.")
         if path.is_dir():
             raise InverterError(f"{path} is a folder. Name a file.")
+        folder = path.resolve().parent
         if not path.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InverterError(f"Can't write {path}: the folder {folder} is missing or read-only.")
         taken.append(path)

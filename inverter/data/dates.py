@@ -27,11 +27,22 @@ def parse_dates(text: pd.Series, order: str | None, source: Source) -> pd.Series
             return stamps
     codes, distinct = pd.factorize(text)  # a long table repeats each time
     parts = pd.Series(distinct, dtype=object).str.normalize("NFKC").str.lower().str.extract(f"^{DATE.pattern}$")
+    _require_years(parts[0].dropna(), source)
     zone = parts[1].fillna("").astype(object).str.extract(_ZONE)
     clocks = parse_clocks(zone[0].fillna(parts[1]).fillna("0:00"))
     readings = {name: days + clocks for name, days in _day_readings(parts[0].fillna(""), order).items()}
     wall = _pick_reading(readings, pd.Series(distinct), codes, source)
     return _with_offsets(wall, zone).take(codes).set_axis(text.index)
+
+
+def _require_years(days: pd.Series, source: Source) -> None:
+    """`Jan 02` is a month of 2002, unless it follows `Jan 01`."""
+    days = days.drop_duplicates()
+    months = days.str[:3]
+    if days.str.fullmatch(rf"{MONTH}[-/. ]*\d\d").all() and (months == months.shift()).mean() >= 0.5:
+        raise InverterError(
+            f"Dates such as {days.iloc[0]!r}, from {source.where(0)}, have no year. Add it, or give --time none."
+        )
 
 
 def parse_clocks(text: pd.Series) -> pd.Series:

@@ -13,7 +13,7 @@ import pandas as pd
 from inverter.data.layout import HEAD_ROWS, apply_layout, find_layout, too_many_cells
 from inverter.data.limits import require_size
 from inverter.data.reading import Reading
-from inverter.data.source import Source
+from inverter.data.source import Source, logger
 from inverter.data.spellings import Kind, kind_of
 from inverter.errors import InverterError
 
@@ -80,7 +80,7 @@ def _head_of(text: Iterable[str], filled_lines: int) -> list[str]:
 def _read_body(text: io.TextIOWrapper, first_line: int, separator: str, width: int) -> pd.DataFrame:
     """Every cell as text, indexed by line number."""
     text.seek(0)
-    lines, line_count, open_quote = [], 0, False
+    lines, short, line_count, open_quote = [], [], 0, False
     padding = " \t\n".replace(separator.strip(" "), "")
     for line_count, line in enumerate(islice(text, first_line - 1, None), 1):
         if "\0" in line:  # pandas would cut the cell short without a word
@@ -88,8 +88,16 @@ def _read_body(text: io.TextIOWrapper, first_line: int, separator: str, width: i
         # In a single column, a blank line is an empty cell.
         if not open_quote and (width == 1 or line.strip(padding)):
             lines.append(first_line + line_count - 1)
+            cells = len(line.split()) if separator == " " else line.count(separator) + 1
+            if cells < width and line[0].isdigit():
+                short.append(lines[-1])
         open_quote ^= line.count('"') % 2 == 1
     require_size(line_count, width)
+    if 0 < 2 * len(short) < len(lines):
+        logger.warning(
+            f"Rows with fewer cells than the others are taken to lack their last values ({len(short):,} in all, the "
+            f"first on line {short[0]}). Check that none is shifted or cut off."
+        )
     text.seek(0)
     for _ in range(first_line - 1):
         text.readline()

@@ -21,6 +21,7 @@ class Grid:
     rows: np.ndarray  # for each input row, its row on the grid
     times: pd.DatetimeIndex | None = None
     step: str | None = None
+    spacing: float | None = None
 
 
 def place_numbers(numbers: np.ndarray, source: Source) -> Grid:
@@ -32,8 +33,9 @@ def place_numbers(numbers: np.ndarray, source: Source) -> Grid:
     typical = np.quantile(gaps, 0.5, method="lower")
     _refuse_outliers(numbers, typical, np.inf, source)
     single_gaps = np.abs(gaps / typical - 1) < 0.5
-    steps = np.maximum(gaps / gaps[single_gaps].mean(), 1).round().astype(np.int64)
-    return Grid(np.concatenate([[0], steps.cumsum()])[ranks])
+    spacing = float(gaps[single_gaps].mean())
+    steps = np.maximum(gaps / spacing, 1).round().astype(np.int64)
+    return Grid(np.concatenate([[0], steps.cumsum()])[ranks], spacing=spacing)
 
 
 def place_times(stamps: pd.DatetimeIndex, series: list[np.ndarray], source: Source) -> Grid:
@@ -81,7 +83,7 @@ def _refuse_outliers(ticks: np.ndarray, step: float, mistyped_gap: float, source
     gaps = np.diff(distinct)
     widest = int(gaps.argmax())
     before, after = widest + 1, len(gaps) - widest
-    is_isolated = min(before, after) <= 2 < max(before, after) and gaps[widest] > max(mistyped_gap, 30 * step)
+    is_isolated = min(before, after) <= 2 < max(before, after) and gaps[widest] > max(mistyped_gap, 4 * step)
     if is_isolated or gaps.sum() / step > max(MAX_SPARSITY * len(distinct), 1000):
         culprit = (ticks == distinct[widest if before < after else widest + 1]).argmax()
         raise InverterError(

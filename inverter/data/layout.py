@@ -180,7 +180,7 @@ def _is_footer(row: list[str], pattern: Pattern) -> bool:
         return False
     labels = [row[column] for column in pattern.value_columns]
     is_undated = pattern.date_column is not None or not row[pattern.value_columns[0] if labels else 0]
-    if any(_TOTAL.fullmatch(cell) for cell in (row if is_undated else labels)):
+    if any(_TOTAL.fullmatch(cell) for cell in (row if is_undated else [row[0], *labels])):
         return True
     kinds = pattern.kinds(row)
     if pattern.date_column is not None:

@@ -42,9 +42,17 @@ def find_id_columns(source: Source, times: pd.Series, numeric: dict[str, np.ndar
     for name in named:
         turns = np.count_nonzero(np.diff(labels[name][times.argsort().to_numpy()]))
         is_one_series = turns == 0 and len(numeric.keys() - {name}) == 1
-        if name_key(name) == "unique id" or is_one_series or turns > max(len(frame) / 4, 2 * labels[name].max()):
+        takes_turns = turns > max(len(frame) / 4, 2 * labels[name].max()) and _each_is_regular(times, labels[name])
+        if name_key(name) == "unique id" or is_one_series or takes_turns:
             return [name]
     return []
+
+
+def _each_is_regular(times: pd.Series, labels: np.ndarray) -> bool:
+    """A sensor reports at its own beat. A label that merely describes the row does not."""
+    rows = pd.DataFrame({"time": times.array, "label": labels}).sort_values("time")
+    gaps = rows.groupby("label")["time"].diff()
+    return bool((gaps / gaps.groupby(rows["label"]).transform("median")).dropna().between(0.8, 1.25).mean() >= 0.7)
 
 
 def split_series(source: Source, ids: list[str], times: pd.Series) -> tuple[np.ndarray, list[str]]:

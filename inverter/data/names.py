@@ -44,6 +44,13 @@ def require_names(wanted: Sequence[str], available: Sequence[str], flag: str) ->
     return found
 
 
+def as_strings(given: object) -> tuple[str, ...]:
+    """None, one name or number, or several."""
+    if given is None:
+        return ()
+    return tuple(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else (str(given),)
+
+
 def clean_name(name: object) -> str:
     parts = name if isinstance(name, tuple) else (name,)
     return _CONTROL_CHARACTERS.sub(" ", " ".join(map(str, parts))).strip()

@@ -157,4 +157,11 @@ def _mark_shown(text: pa.Array) -> str | None:
     if points == commas:
         clear = pc.and_not(pc.match_substring_regex(text, r"^-?\d*\.\d+$"), pc.match_substring_regex(text, _EITHER_WAY))
         return "." if pc.any(clear).as_py() else None
-    return "." if points > commas else ","
+    mark = "." if points > commas else ","
+    # A stray cell or two must not turn a column of 1.234 into thousands, or one of 1,234 into fractions.
+    doubtful, sure = (
+        pc.sum(pc.match_substring_regex(text, pattern)).as_py()
+        for pattern in (_EITHER_WAY if mark == "," else _EITHER_WAY.replace("[.,]", ","), r"\..*,|,.*\.")
+    )
+    margin = abs(points - commas)
+    return None if not sure and doubtful >= (3 if margin == 1 else 20 * margin) else mark

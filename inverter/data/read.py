@@ -125,7 +125,7 @@ def _assemble(
     values = fill_grid(columns, grid, series, source)
     is_same = len(values) == len(times) and (grid.rows == np.arange(len(values))).all()
     source_rows = None if ids or is_same else grid.rows
-    return Table(values, tuple(names), grid.times, grid.step, _free_name(time_name, names), source_rows)
+    return Table(values, tuple(names), grid.times, grid.step, _free_name(time_name, names), source_rows, grid.spacing)
 
 
 def _free_name(name: str, taken: list[str]) -> str:

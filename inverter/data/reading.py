@@ -1,9 +1,9 @@
 """What a user can say about a table when the reader's own choice is wrong."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Literal
 
+from inverter.data.names import as_strings
 from inverter.errors import InverterError, require_count
 
 
@@ -33,9 +33,7 @@ class Reading:
     def __post_init__(self) -> None:
         # JSON hands back lists, and Python callers write missing=-200.
         for field in ("missing", "keep"):
-            given = getattr(self, field)
-            items = [given] if isinstance(given, str | Real) else given or ()
-            object.__setattr__(self, field, tuple(str(item) for item in items))
+            object.__setattr__(self, field, as_strings(getattr(self, field)))
         if self.decimal not in (None, ".", ","):
             raise InverterError(f"decimal must be '.' or ',', got {self.decimal!r}.")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):

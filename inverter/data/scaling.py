@@ -3,15 +3,16 @@
 import numpy as np
 
 
-def column_statistics(values: np.ndarray, training_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Mean and scale of the training rows. A constant column gets its exact value and a scale of one.
+def column_statistics(values: np.ndarray, *ends: int) -> tuple[np.ndarray, np.ndarray]:
+    """Mean and scale of the rows before the first of `ends`. A constant column gets its value and a scale of one.
 
-    A column that is empty or constant there has no scale to learn, so all its rows set the unit of its errors.
+    A column that is empty or constant there has no scale yet, and takes it from the first later end that gives one.
     """
-    mean, scale = _statistics(values[:training_rows])
-    lacking = ~(scale > 0)
-    later_mean, scale[lacking] = _statistics(values[:, lacking])
-    mean[lacking] = np.where(np.isnan(mean[lacking]), later_mean, mean[lacking])
+    mean, scale = _statistics(values[: ends[0]])
+    for end in ends[1:]:
+        lacking = ~(scale > 0)
+        later_mean, scale[lacking] = _statistics(values[:end, lacking])
+        mean[lacking] = np.where(np.isnan(mean[lacking]), later_mean, mean[lacking])
     return np.nan_to_num(mean), np.where(scale > 0, scale, 1.0)
 
 

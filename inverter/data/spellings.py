@@ -26,7 +26,7 @@ _DAY_FORMS = (
     rf"(?:\d\d?(?:st|nd|rd|th)?[-/. ]*)?{MONTH}[-/. ]*(?:\d\d?(?:st|nd|rd|th)?[-/, ]+)?(?:\d{{4}}|\d\d)",
     rf"\d{{4}}[-/ ]{MONTH}(?:[-/ ]\d\d?)?",
 )
-DATE = re.compile(rf"(?:{WEEKDAY})?({'|'.join(_DAY_FORMS)})(?:[t_:, ]+(\d.*))?", re.IGNORECASE)
+DATE = re.compile(rf"(?:{WEEKDAY})?({'|'.join(_DAY_FORMS)})(?: ?\(\w{{1,9}}\))?(?:[t_:, ]+(\d.*))?", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+\u2212($€£¥₩\s]*([.,]?\d[\d.,:'\s]*(e[-+]?\d+)?|inf|infinity)[-)%$€£\s]*", re.IGNORECASE)
 
 _DATE_WORDS = "date|datum|fecha|dato|日付|年月日|日期|날짜|일자"

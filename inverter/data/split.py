@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from inverter.data.source import logger
 from inverter.errors import InverterError
 
 SplitSpec = str | Sequence[float]
@@ -41,6 +42,11 @@ def split_rows(spec: SplitSpec, rows: int) -> Split:
     if not _are_fractions(parts):
         if sum(parts) > rows:
             raise InverterError(f"The split needs {int(sum(parts))} rows, and the data has {rows}.")
+        if sum(parts) == 100 < rows:
+            fractions = ",".join(f"{part / 100:g}" for part in parts)
+            raise InverterError(f"That split counts rows, and would use 100 of {rows}. For shares, give {fractions}.")
+        if sum(parts) < rows:
+            logger.info(f"The split leaves the last {rows - int(sum(parts)):,} rows unused.")
         return Split(*map(int, parts))
     # Rounded as in the published protocol. The nudge keeps 0.7 * 90 from becoming 62.
     train, test = int(rows * parts[0] + 1e-9), int(rows * parts[2] + 1e-9)

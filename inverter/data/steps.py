@@ -1,9 +1,9 @@
 """The step between rows: finding it, naming it and comparing it with a model's."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from pandas import offsets
 from pandas.tseries.frequencies import to_offset
 
@@ -62,15 +62,18 @@ def describe_step(step: str) -> str:
     return f"{count} {unit}{'' if count == 1 else 's'}"
 
 
-def require_step(table: Table, step: str | None) -> Table:
+def require_step(table: Table, step: str | None, spacing: float | None = None) -> Table:
     """The table, unless its step differs from the one that a model was fitted at."""
-    if step is None or table.step is None or table.times is None:
+    if spacing is not None and table.spacing is not None and not math.isclose(spacing, table.spacing, rel_tol=0.1):
+        found, wanted = f"{table.spacing:.6g}", f"{spacing:.6g}"
+    elif step is None or table.step is None or table.times is None:
         return table
-    found, wanted = describe_step(table.step), describe_step(step)
-    if found == wanted:
-        return table
-    if (found, wanted) == ("1 day", "1 business day") and (pd.DatetimeIndex(table.times).day_of_week < 5).all():
-        return replace(table, step=step)
+    else:
+        found, wanted = describe_step(table.step), describe_step(step)
+        if found == wanted:
+            return table
+        if (found, wanted) == ("1 day", "1 business day") and (table.times.day_of_week < 5).all():
+            return replace(table, step=step)
     raise InverterError(
         f"The data has a step of {found}, but the model was fitted at a step of {wanted}. "
         f"Resample the data to {wanted}, or fit a model on it."

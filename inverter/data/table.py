@@ -18,6 +18,7 @@ class Table:
     step: str | None = None  # a pandas frequency, set with `times`
     time_name: str = "step"
     source_rows: np.ndarray | None = None  # for each input row, in the input's order, its row here; None: the same
+    spacing: float | None = None  # the step of a time column that holds numbers, not dates
 
     def index(self, start: int, stop: int) -> pd.Index:
         """The times of rows start to stop, which may lie past the end; row numbers if there are no times."""

@@ -1,5 +1,7 @@
 """Finding the columns that tell the time, and joining them into one."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -7,7 +9,7 @@ from inverter.data.dates import dates_from_numbers, parse_clocks, parse_dates
 from inverter.data.names import name_key, quoted, require_names
 from inverter.data.reading import Reading
 from inverter.data.source import Source, as_text
-from inverter.data.spellings import CLOCK, DATE, DATE_NAME, MISSING, MONTH, TIME_NAME, is_named
+from inverter.data.spellings import CLOCK, DATE, DATE_NAME, MISSING, MONTH, TIME_NAME, Kind, is_named, kind_of
 from inverter.errors import InverterError
 
 _PART_NAMES = {
@@ -23,6 +25,8 @@ _PART_NAMES = {
 }
 _PARTS = {name: part for part, names in _PART_NAMES.items() for name in names.split()}
 _DAY_PARTS = (("month", "day"), ("doy",), ("month",), ("week",), ("quarter",), ())
+_LABEL = re.compile(rf"(?!{MONTH})[^\W\d]+ ?\d+", re.IGNORECASE)  # such as Week 1
+_COUNT_WITH_UNIT = re.compile(rf"[\d.,]+ ?(?!{MONTH})[^\W\d]+", re.IGNORECASE)
 _CLOCK_SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 
 
@@ -41,7 +45,21 @@ def find_time_columns(source: Source, reading: Reading, kept: list[str]) -> list
         counted = [name for name in names if _counts_time(source, name)]
         stamped = [name for name in counted if _numbers(frame[name]).median() > 1e7]
         day = stamped[:1] or _day_parts(frame, names) or counted[:1]
+    if not day and not reading.ignores_time:
+        _refuse_unread_times(frame, names)
     return day + _clock_columns(frame, [name for name in names if name not in day], day) if day else []
+
+
+def _refuse_unread_times(frame: pd.DataFrame, names: list[str]) -> None:
+    """Left out as text, such a column would hide gaps and rows that run backwards."""
+    for name in (name for name in names if is_named(name, TIME_NAME) and frame[name].dtype.kind in "OU"):
+        cells = [cell for cell in _sample(frame[name]) if kind_of(cell) is Kind.WORD or ":" in cell]
+        times = [cell for cell in cells if re.search(r"\d", cell) and not _LABEL.fullmatch(cell)]
+        if 2 * len(times) > len(_sample(frame[name])) and not _COUNT_WITH_UNIT.fullmatch(times[0]):
+            raise InverterError(
+                f"Column {name!r} seems to hold the time, but {times[0][:60]!r} is not a whole date in a known form. "
+                "Write dates as 2024-01-31, or take rows as they come with --time none."
+            )
 
 
 def read_times(source: Source, columns: list[str], reading: Reading) -> pd.Series:
@@ -54,8 +72,9 @@ def read_times(source: Source, columns: list[str], reading: Reading) -> pd.Serie
     else:
         used = [next((name for name in columns if _holds_dates(frame[name])), columns[0])]
         clocks = [name for name in columns if name not in used and _holds_clocks(name, frame[name])]
-        times = _from_column(source, used[0], clocks[:1], reading)
-        used += clocks[:1] if _holds_dates(frame[used[0]]) else []
+        clocks = clocks[:1] + [name for name in columns if _holds_half_days(frame[name])][:1]
+        times = _from_column(source, used[0], clocks, reading)
+        used += clocks if _holds_dates(frame[used[0]]) else []
     for name in (name for name in columns if name not in used):
         if times.dtype.kind != "M":
             raise InverterError(f"{quoted(columns)} do not make a date. Give --time a date column, or year,month,day.")
@@ -98,12 +117,17 @@ def _holds_clocks(name: str, column: pd.Series) -> bool:
     return 2 * len(clocks) > len(cells)
 
 
+def _holds_half_days(column: pd.Series) -> bool:
+    return column.dtype.kind in "OU" and {"am", "pm"} >= {cell.lower() for cell in _sample(column)} > set()
+
+
 def _merit(name: str, column: pd.Series) -> tuple[int, ...]:
     distinct = column.nunique()
     is_clock = all(map(CLOCK.fullmatch, _sample(column))) and not is_named(
         name, DATE_NAME
     )  # 18.00.00 passes for a date
-    return not is_clock, distinct > 1, is_named(name, TIME_NAME) and not name_key(name).endswith(" at"), distinct
+    named = is_named(name, TIME_NAME) and not name_key(name).endswith(" at")
+    return not is_clock, distinct > 1, named, named and " " not in name_key(name), distinct
 
 
 def _numbers(column: pd.Series) -> pd.Series:
@@ -154,7 +178,8 @@ def _clock_columns(frame: pd.DataFrame, names: list[str], day: list[str]) -> lis
         return []
     clocks = [name for name in names if _holds_clocks(name, frame[name])]
     if clocks:
-        return [max(clocks, key=lambda name: is_named(name, TIME_NAME))]
+        halves = [name for name in names if _holds_half_days(frame[name])]
+        return [max(clocks, key=lambda name: is_named(name, TIME_NAME)), *halves[:1]]
     parts = {_part(name): name for name in reversed(names)}
     if "hour" not in parts:
         named = [name for name in names if name_key(name) in ("time", "hhmm")]
@@ -201,9 +226,24 @@ def _from_column(source: Source, name: str, clocks: list[str], reading: Reading)
         dates = dates_from_numbers(
             numbers, is_named(name, DATE_NAME) or name_key(name) in ("month", "period", "yyyymm")
         )
-        return numbers if dates is None else dates
+        return _unless_year_and_period(name, numbers) if dates is None else dates
     text = as_text(column)
+    if clocks:
+        text = text.str.replace(r"[ T]0?0:00(:00)?$", "", regex=True)
     for clock in clocks:  # joined as text, since the clock helps to tell day from month
-        day = text.str.replace(r"[ T]0?0:00(:00)?$", "", regex=True)
-        text = day + " " + as_text(source.frame[clock]).replace("", "?")
+        text = text + " " + as_text(source.frame[clock]).replace("", "?")
     return parse_dates(text, reading.date_order, source)
+
+
+def _unless_year_and_period(name: str, numbers: pd.Series) -> pd.Series:
+    """2015.01 and 202001 jump at each new year, which a count of steps would take for a gap."""
+    distinct = np.unique(numbers.dropna())
+    if len(distinct) > 2 and distinct[0] >= 1700:
+        years = distinct // 10 ** (len(str(int(distinct[0]))) - 4)
+        gaps, is_new_year = np.diff(distinct), np.diff(years) > 0
+        if 1700 <= years[0] < 2200 and is_new_year.any() and (gaps[is_new_year] > 1.5 * np.median(gaps)).all():
+            raise InverterError(
+                f"Column {name!r} seems to join a year and a period, as in {distinct[0]:.10g}. "
+                "Write them as 2015-01, 2015-W01 or 2015Q1, or take rows as they come with --time none."
+            )
+    return numbers

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from inverter.forecast.linear import season_source
-from inverter.model.window import fill_gaps
+from inverter.model.window import fill_gaps, steps_since_observed
 
 NAMES = ("last", "seasonal", "linear")
 
@@ -20,8 +19,7 @@ class Baselines:
         """One (batch, horizon, variates) forecast for each of NAMES."""
         horizon, lookback = self.weight.shape
         series = fill_gaps(history)
-        steps = torch.arange(lookback, device=history.device)[:, None]
-        newest = (steps * ~history.isnan()).amax(dim=1, keepdim=True)
+        newest = lookback - 1 - steps_since_observed(history)
         mean = series.mean(dim=-1, keepdim=True)
         return [
             history.gather(1, newest).expand(-1, horizon, -1),

@@ -4,13 +4,15 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 import torch
 
 from inverter.data import Table
-from inverter.data.names import match_names, quoted, require_names
+from inverter.data.names import match_names, name_key, quoted, require_names
 from inverter.data.scaling import column_statistics
+from inverter.data.split import Split
 from inverter.data.windows import Windows
 from inverter.errors import InverterError
 from inverter.forecast.calendar import wall_clock
@@ -46,13 +48,13 @@ class Columns:
     known: list[str]
 
     @classmethod
-    def of(cls, table: Table, training_rows: int, targets: Sequence[str], known: Sequence[str]) -> "Columns":
+    def of(cls, table: Table, split: Split, targets: Sequence[str], known: Sequence[str]) -> "Columns":
         targets, known = _spelt_as(table.names, targets, "--target"), _spelt_as(table.names, known, "--known")
         if both := set(targets) & set(known):
             raise InverterError(f"{quoted(sorted(both))} can't be both a target and known in advance.")
         if len(known) == len(table.names):
             raise InverterError("Every column is known in advance, so there is nothing to forecast.")
-        mean, scale = column_statistics(table.values, training_rows)
+        mean, scale = column_statistics(table.values, *accumulate(split))
         return cls(list(table.names), mean, scale, targets, known)
 
     @cached_property
@@ -103,9 +105,17 @@ class Columns:
             log.warning(f"Unseen in training, so used without a learned identity: {quoted(unseen)}.")
         if absent := [name for name in self.names if name not in present]:
             log.warning(f"Trained on, but absent from this data: {quoted(absent)}.")
+        if (unseen or absent) and table.names == tuple(map(str, range(len(own)))):
+            log.warning("Columns without names are matched by position. Name them if the first ones have moved.")
 
 
 def _spelt_as(names: Sequence[str], wanted: Sequence[str], flag: str) -> list[str]:
-    # A comma separates names, unless it is part of one.
-    parts = [[entry] if match_names([entry], names) != [None] else entry.split(",") for entry in wanted]
-    return sorted({require_names([part], names, flag)[0] for entry in parts for part in entry})
+    found: set[str] = set()
+    for entry in wanted:
+        # A comma separates names, unless it is part of one.
+        for part in [entry] if match_names([entry], names) != [None] else entry.split(","):
+            # In a long table, `price` stands for `north price` and `south price`.
+            alike = [name for name in names if name_key(name).endswith(f" {name_key(part)}")]
+            is_group = len(alike) > 1 and match_names([part], names) == [None]
+            found.update(alike if is_group else require_names([part], names, flag))
+    return sorted(found)

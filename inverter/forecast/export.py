@@ -76,7 +76,8 @@ def export_onnx(fitted: Fitted, path: PathLike) -> None:
     axes = {"history": {0: batch, 2: variates}, "columns": {0: variates}, "time": {0: batch}, "known": {0: batch}}
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+            for library in ("torch.onnx", "onnxscript", "onnx_ir"):
+                logging.getLogger(library).setLevel(logging.ERROR)
             module(**inputs)  # a third-party layer is examined on its first call, which can't be traced
             program = torch.onnx.export(
                 module,
@@ -108,7 +109,7 @@ def _matches(content: bytes, module: InUnits) -> bool:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     runtime = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     for batch, variates in ((1, 1), (2, 40), (1, min(len(module.ids) - 1, 1024))):
         inputs = module.example(batch, variates)

@@ -12,6 +12,7 @@ from inverter.errors import InverterError
 from inverter.forecast.baselines import Baselines
 from inverter.forecast.columns import Columns, Matched
 from inverter.forecast.devices import launch
+from inverter.forecast.interrupts import finishing
 from inverter.forecast.intervals import Intervals
 from inverter.forecast.named_model import NamedModel
 from inverter.forecast.scores import Scores, score
@@ -49,7 +50,8 @@ class Fitted:
             raise InverterError(f"The model looks back {self.lookback} rows, and the data has {len(table.values)}.")
         if self.network.calendar is not None and table.times is None:
             log.warning("The data has no times, so the learned cycles and identities go unused.")
-        return self.columns.match(require_step(table, self.span.step), self.lookback, self.horizon, self.span.zone)
+        table = require_step(table, self.span.step, self.span.spacing)
+        return self.columns.match(table, self.lookback, self.horizon, self.span.zone)
 
     def evaluate(self, data: Matched, split: SplitSpec | None = None, level: float = 90) -> Scores:
         rows = len(data.table.values)
@@ -67,7 +69,7 @@ def fit_table(model: InvertedModel, table: Table, training: Training, reading: R
     """Train a copy of `model`. The caller's model and random state are left alone."""
     lookback, horizon = model.architecture.lookback, model.architecture.horizon
     split = split_for_training(training.split, len(table.values), lookback, horizon)
-    columns = Columns.of(table, split.train, training.target, training.known)
+    columns = Columns.of(table, split, training.target, training.known)
     span = Span.of(table, split)
     data = columns.match(table, lookback, horizon, span.zone)
     _require_targets(data, split)
@@ -75,11 +77,15 @@ def fit_table(model: InvertedModel, table: Table, training: Training, reading: R
         log.info(f"At {data.windows.variates} variates, the 'flow' attention is much faster than this one.")
 
     fabric = launch(training)
-    with torch.random.fork_rng(devices=[fabric.device] if fabric.device.type == "cuda" else []):
+    with torch.random.fork_rng(devices=[fabric.device] if fabric.device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(training.seed + fabric.global_rank)
-        network, baselines = start(copy.deepcopy(model), data.windows, split, training.calendar)
+        model = copy.deepcopy(model)
+        if model.built_in and model.head.weight.element_size() < 4:
+            model.float()  # Adam's steps vanish in half precision
+        network, baselines = start(model, data.windows, split, training.calendar)
         history = train(network, data.windows, split, training, fabric)
-    intervals = Intervals.calibrate(network, data.windows, split.origins("validation", lookback, horizon))
+    with finishing():
+        intervals = Intervals.calibrate(network, data.windows, split.origins("validation", lookback, horizon))
     return Fitted(network, columns, span, reading, baselines, intervals, history), data
 
 

@@ -11,6 +11,7 @@ from inverter.errors import InverterError
 from inverter.forecast.columns import Matched
 from inverter.forecast.fitted import Fitted
 from inverter.model.network import evaluating
+from inverter.model.window import steps_since_observed
 
 log = logging.getLogger("inverter")
 
@@ -39,10 +40,17 @@ def forecast_future(fitted: Fitted, data: Matched, level: float | None) -> pd.Da
         log.warning(
             f"Unsupported and left empty, having no value in the last {fitted.lookback} rows: {quoted(unsupported)}."
         )
+    ages = dict(zip(data.names, steps_since_observed(batch.history).flatten().tolist(), strict=True))
+    if stale := [name for name in frame.columns if ages[name]]:
+        oldest = origin - 1 - max(ages[name] for name in stale)
+        log.warning(
+            f"The forecast starts at {index[0]}, but the last rows hold no value of {quoted(stale)}, in the worst "
+            f"case since {data.table.index(oldest, oldest + 1)[0]}."
+        )
     if level is None:
         return frame
 
-    half = fitted.intervals.widths(batch.ids, level) * fitted.intervals.spread(batch.history)[0].cpu()
+    half = fitted.intervals.half_widths(batch, level)[0].cpu()
     bounds = in_units(forecast - half.numpy()), in_units(forecast + half.numpy())
     bands = {
         label: bound[name]
@@ -53,12 +61,12 @@ def forecast_future(fitted: Fitted, data: Matched, level: float | None) -> pd.Da
 
 
 def _origin(data: Matched) -> int:
-    """The first row to forecast: past the end or, with known covariates, the first row that holds only those."""
+    """The first row to forecast: past the end or, with known covariates, the row after the last target value."""
     windows, rows = data.windows, len(data.table.values)
     if not len(windows.known):
         return rows
     observed = ~windows.series.isnan()
-    filled = observed.index_fill(0, windows.known, False).any(dim=0).nonzero()
+    filled = observed[windows.is_target].any(dim=0).nonzero()
     origin = int(filled[-1]) + 1 if len(filled) else 0
     if origin < windows.lookback:
         raise InverterError(f"The model looks back {windows.lookback} rows, and the data has {origin} before its plan.")

@@ -103,6 +103,8 @@ def _assemble(
     remedy = "Pass the same layer, built with the same arguments."
     try:
         model = invert(trained_with if attention is None else attention, **metadata["architecture"])
+        if model.built_in:
+            model.to(groups["network"]["model.head.weight"].dtype)
         calendar = metadata["calendar"] and Calendar(*metadata["calendar"])
         network = NamedModel(model, len(columns.names), [columns.ids[name] for name in columns.known], calendar)
         network.load_state_dict(groups["network"])

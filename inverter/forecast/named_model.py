@@ -26,7 +26,8 @@ class NamedModel(nn.Module):
         self.cycle_path = nn.Parameter(torch.zeros(shape.horizon, shape.lookback if calendar else 0))
         self.has_cycle: Tensor
         self.register_buffer("has_cycle", torch.zeros(columns + 1, dtype=torch.bool))
-        self.effects = nn.Parameter(torch.zeros(columns + 1, len(known_ids)))
+        self.effects: Tensor
+        self.register_buffer("effects", torch.zeros(columns + 1, len(known_ids)))
         self.plan = nn.Parameter(torch.zeros(shape.dim, shape.lookback + shape.horizon if known_ids else 0))
         self.to(model.head.weight.device)
 
@@ -51,7 +52,7 @@ class NamedModel(nn.Module):
         cycle = effect = None
         if batch.planned is not None:
             planned = fill_gaps(batch.planned)
-            effect = planned.mT @ F.embedding(batch.ids, self.effects, padding_idx=0).to(planned.dtype).T
+            effect = planned.mT @ self.effects[batch.ids].to(planned.dtype).T
             history, effect = history - effect[:, :lookback], effect[:, lookback:]
             own_plan = (batch.ids[:, None] == self.known_ids).to(offset.dtype)
             offset = offset + own_plan @ F.linear(planned.to(offset.dtype), self.plan)

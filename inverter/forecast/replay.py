@@ -7,13 +7,13 @@ from inverter.adapt import Mixer
 from inverter.model import InvertedModel
 from inverter.model.network import evaluating
 
-BUILT_IN_TOKENS = 4
+BUILT_IN_TOKENS = 64  # enough for probsparse to differ from full
 KEPT_ROWS = 16
 TOLERANCE = 2e-3  # of the outputs' spread: room for another device's rounding
 
 
 def record(model: InvertedModel, variates: int) -> dict[str, Tensor]:
-    """An input and the attention's output for it, at the trained variate count, since approximations start late."""
+    """An input and the attention's output for it. A third-party layer gets the count that it was trained at."""
     count = BUILT_IN_TOKENS if model.built_in else variates
     tokens = torch.randn(1, count, model.architecture.dim, generator=torch.Generator().manual_seed(0)).half()
     output = _output(model, tokens)

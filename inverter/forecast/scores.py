@@ -69,7 +69,6 @@ def score(
     windows: Windows = data.windows.to(network.device)
     sums = windows.series.new_zeros(1 + len(NAMES), 2, windows.variates)
     cells, covered = windows.series.new_zeros(windows.variates), windows.series.new_zeros(())
-    widths = intervals.widths(windows.ids, level).to(windows.series)
     with evaluating(network):
         for batch in windows.batches(origins):
             scored = scored_cells(batch)
@@ -78,7 +77,7 @@ def score(
                 size = errors(forecast, batch, scored).abs()
                 sums[row] += torch.stack([size.square().sum(dim=(0, 1)), size.sum(dim=(0, 1))])
                 if row == 0:
-                    covered += (scored & (size <= widths * intervals.spread(batch.history))).sum()
+                    covered += (scored & (size <= intervals.half_widths(batch, level))).sum()
     if not cells.any():
         raise InverterError(f"Rows {origins.start + 1} onward have no target value to score. Change the split.")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Literal, get_args
 
+from inverter.data.names import as_strings
 from inverter.data.split import SplitSpec, parse_split
 from inverter.errors import InverterError, require_count
 
@@ -48,18 +49,19 @@ class Training:
     precision: Precision = "auto"
     """'auto' is bf16 autocast on a GPU that has it, and fp32 elsewhere. Scores are always computed in fp32."""
     compile: bool = False
-    """Run the network through torch.compile, which pays on long runs."""
+    """Run the network through torch.compile, which needs a C++ compiler."""
     progress: bool = True
     """Show a progress bar on standard error."""
 
     def __post_init__(self) -> None:
         parse_split(self.split)
         for name in ("target", "known"):
-            columns = getattr(self, name)
-            object.__setattr__(self, name, (columns,) if isinstance(columns, str) else tuple(map(str, columns)))
+            object.__setattr__(self, name, as_strings(getattr(self, name)))
         for name in ("epochs", "max_batches", "devices"):
             require_count(name, getattr(self, name))
         require_count("seed", self.seed, minimum=0)
+        if self.seed >= 2**63:
+            raise InverterError(f"seed must be below 2**63, got {self.seed}.")
         if self.batch_size is not None:
             require_count("batch_size", self.batch_size)
         rate, share = self.learning_rate, self.variate_share

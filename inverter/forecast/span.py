@@ -18,6 +18,7 @@ class Span:
     rows: int
     split: Split
     step: str | None
+    spacing: float | None
     zone: str | None
     first: int | None  # the wall clock of the first training row
     last: int | None  # and of the last validation row
@@ -27,7 +28,7 @@ class Span:
         zone, first, last = zone_of(table.times), None, None
         if table.times is not None:
             first, last = wall_clock(table.times[[0, split.train + split.validation - 1]], zone).tolist()
-        return cls(len(table.values), split, table.step, zone, first, last)
+        return cls(len(table.values), split, table.step, table.spacing, zone, first, last)
 
     def held_out(self, table: Table) -> Split:
         """A split of `table` whose test part the model hasn't learned from."""

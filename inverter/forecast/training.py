@@ -74,6 +74,14 @@ def train(
                 log.info(f"Epoch {epoch}/{training.epochs}: validation MSE {history[-1].mse:.4f}")
                 if epoch >= PATIENCE and best_mse not in [recent.mse for recent in history[-PATIENCE:]]:
                     break
+        except InverterError:
+            raise
+        except (RuntimeError, ValueError) as error:  # no memory, no compiler, or a layer that can't train on this batch
+            cause = str(error).strip().partition("\n")[0]
+            raise InverterError(
+                f"Training failed after {descent.steps_taken} steps ({cause}). "
+                "Check the batch size, the layer, and --compile if it is on."
+            ) from error
         except KeyboardInterrupt:
             if descent.steps_taken == 0:
                 raise

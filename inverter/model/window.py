@@ -52,6 +52,11 @@ def fill_gaps(history: Tensor) -> Tensor:
     return standardise(history, normalize=False).series
 
 
+def steps_since_observed(history: Tensor) -> Tensor:
+    """(batch, time, variates) -> (batch, 1, variates): 0 where the last step has a value."""
+    return history.isnan().flip(1).to(torch.uint8).argmin(dim=1, keepdim=True)
+
+
 def _may_have_gaps(series: Tensor) -> bool:
     # Looking would stall a GPU and split a compiled graph.
     if series.device.type != "cpu" or torch.compiler.is_compiling():

@@ -32,8 +32,18 @@ def take_labels(table: Table, labels: PathLike | ArrayLike) -> tuple[Table, np.n
     if isinstance(labels, str | os.PathLike):
         if not Path(labels).exists():
             raise InverterError(f"The labels {str(labels)!r} are neither a file nor among {quoted(table.names, 20)}.")
-        labels = read_table(labels, Reading(time="none")).values
+        labels = _from_file(labels, table, rows)
     return table, _checked(labels, len(rows))
+
+
+def _from_file(path: PathLike, table: Table, rows: np.ndarray) -> np.ndarray:
+    """By time if both have times, and otherwise row by row."""
+    labels = read_table(path, Reading(time="none" if table.times is None else None))
+    if labels.times is None or table.times is None:
+        return labels.values
+    if (labels.times.tz is None) != (table.times.tz is None) or not labels.times.isin(table.times).any():
+        raise InverterError(f"The times in {path} are not the data's. Give the same times, or one label a row.")
+    return pd.DataFrame(labels.values, labels.times).reindex(table.times[rows]).to_numpy()
 
 
 def compare_with_labels(detections: pd.DataFrame, data: Matched, labels: ArrayLike) -> pd.DataFrame:

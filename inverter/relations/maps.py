@@ -1,6 +1,7 @@
 """Attention maps averaged over windows, a few rows at a time."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from numbers import Integral
 
 import numpy as np
@@ -66,7 +67,9 @@ def mean_map_rows(network: NamedModel, data: Matched, origins: Tensor, block: in
 def _row_at(table: Table, at: object, lookback: int) -> int:
     """The last row that is not after `at`."""
     index = table.index(0, len(table.values))
-    wanted = f"{'a row number' if table.times is None else 'a time'} from {index[lookback - 1]} to {index[-1]}"
+    wanted = (
+        f"{'a row number' if table.times is None else 'an ISO 8601 time'} from {index[lookback - 1]} to {index[-1]}"
+    )
     try:
         moment = int(str(at)) if table.times is None else _timestamp(at, table.times)
     except (ValueError, TypeError) as error:
@@ -77,7 +80,7 @@ def _row_at(table: Table, at: object, lookback: int) -> int:
 
 
 def _timestamp(at: object, times: pd.DatetimeIndex) -> pd.Timestamp:
-    moment = pd.Timestamp(str(at))
+    moment = pd.Timestamp(datetime.fromisoformat(str(at)))  # ISO only, since 03/04 could be either way round
     if moment.tz is None or times.tz is None:
         return moment.tz_localize(times.tz, ambiguous=True, nonexistent="shift_forward")
     return moment

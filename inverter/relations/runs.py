@@ -20,7 +20,8 @@ def events(detections: pd.DataFrame) -> pd.DataFrame:
         (run.index[0], run.index[-1], len(run), run["score"].max(), joint_blame(run))
         for run in (steps.iloc[positions] for positions in runs)
     ]
-    return pd.DataFrame(rows, columns=COLUMNS, index=pd.RangeIndex(1, len(rows) + 1, name="event"))
+    found = pd.DataFrame(rows, columns=COLUMNS, index=pd.RangeIndex(1, len(rows) + 1, name="event"))
+    return found.astype({"flagged": int, "peak": float})  # also when there are none
 
 
 def joint_blame(detections: pd.DataFrame) -> str:

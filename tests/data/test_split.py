@@ -30,3 +30,8 @@ def test_the_rows_said_to_be_needed_are_enough(lookback, horizon):
     needed = int(re.search(r"need (\d+) rows", str(error.value))[1])
     for rows in range(needed, needed + 30):
         assert split_for_training("0.7,0.1,0.2", rows, lookback, horizon).validation >= horizon
+
+
+def test_percentages_are_not_taken_for_row_counts():
+    with pytest.raises(InverterError, match=r"0\.7,0\.1,0\.2"):
+        split_rows("70,10,20", 5000)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from inverter import InverterError
+from inverter import InverterError, Reading
 from tests.quick import quick_fit, waves
 
 
@@ -128,3 +128,35 @@ def test_the_same_instants_in_another_zone_give_the_same_forecast(zone):
     assert_frame_equal(
         fitted.forecast(data.tz_convert("Asia/Tokyo")).tz_convert(zone), fitted.forecast(data), check_freq=False
     )
+
+
+def test_a_sensor_that_fell_silent_is_named_and_its_interval_widens(caplog):
+    walks = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 2)).cumsum(axis=0), waves(3000).index)
+    fitted, covered = quick_fit(walks), []
+    for end in range(2400, 2990, 12):
+        stale = walks[end - 30 : end].copy()
+        stale.iloc[-20:, 0] = np.nan
+        frame = fitted.forecast(stale, level=90)
+        covered.append(walks[0][end : end + 6].between(frame["0-lo-90"], frame["0-hi-90"]).mean())
+    assert np.mean(covered) > 0.8
+    assert "hold no value of '0'" in caplog.text
+
+
+def test_with_a_plan_the_forecast_starts_after_the_last_target_value_and_constants_stay(shop):
+    data = shop[0].assign(other=waves(900)["heat"], flat=7.0)
+    fitted = quick_fit(data, known="offer", target="load,flat")
+    data.iloc[-6:, [0, 3]] = np.nan
+    frame = fitted.forecast(data)
+    assert frame.index[0] == data.index[-6]
+    assert (frame["flat"] == 7).all()
+
+
+def test_in_a_long_table_a_value_column_stands_for_all_its_series(shop):
+    long = pd.concat([shop[0].assign(store=name) for name in ("north", "south")])
+    columns = quick_fit(long, target="load", known="offer").fitted.columns
+    assert (columns.targets, columns.known) == (["north load", "south load"], ["north offer", "south offer"])
+
+
+def test_a_time_column_named_in_training_is_not_asked_of_a_frame_indexed_by_time():
+    fitted = quick_fit(waves().reset_index(names="stamp"), reading=Reading(time="stamp"))
+    assert fitted.forecast(waves()).index[0] == pd.Timestamp("2025-01-26")

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from inverter import InverterError, load
+from inverter import InverterError, Training, fit, invert, load
 from inverter.adapt.blueprint import NAMES
 from inverter.forecast.model_file import FORMAT_VERSION
 from tests.quick import quick_fit, waves
@@ -53,8 +53,9 @@ def test_a_saved_model_gives_the_same_results(attention, patch, tmp_path):
 
 def test_an_attention_that_computes_the_same_may_stand_in(forecaster, saved):
     pd.testing.assert_frame_equal(load(saved, "naive").forecast(waves()), forecaster.forecast(waves()))
-    with pytest.raises(InverterError, match="computes something else"):
-        load(saved, "flow")
+    for other in ("flow", "probsparse"):
+        with pytest.raises(InverterError, match="computes something else"):
+            load(saved, other)
 
 
 def test_a_third_party_layer_comes_from_the_caller_and_must_be_the_same(tmp_path):
@@ -111,3 +112,10 @@ def test_a_failed_save_leaves_the_old_file_whole(forecaster, saved, monkeypatch)
         forecaster.save(saved)
     assert saved.read_bytes() == b"the old model"
     assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_a_model_of_another_dtype_opens_again(dtype, tmp_path):
+    fitted = fit(invert(lookback=24, horizon=6, dim=16).to(dtype), waves(), training=Training(epochs=1, max_batches=3))
+    fitted.save(tmp_path / "model")
+    pd.testing.assert_frame_equal(load(tmp_path / "model").forecast(waves()), fitted.forecast(waves()), rtol=1e-4)

@@ -1,5 +1,6 @@
 import copy
 import math
+import signal
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import torch
 
 from inverter import InverterError, Training, fit, invert
 from inverter.forecast import training as loop
+from inverter.forecast.intervals import Intervals
 from inverter.forecast.sampler import Sampler
 from tests.quick import quick_fit, waves
 
@@ -161,3 +163,27 @@ def test_a_wrong_setting_is_quoted(options):
     ((name, value),) = options.items()
     with pytest.raises(InverterError, match=f"{name}.*{value}"):
         Training(**options)
+
+
+def test_test_rows_do_not_set_the_scale_of_a_column_that_starts_moving_late():
+    data = waves()
+    data.iloc[:420, 1] = 20
+    changed = data.copy()
+    changed.iloc[480:, 1] *= 100
+    assert quick_fit(changed).fitted.history == quick_fit(data).fitted.history
+
+
+def test_ctrl_c_just_after_training_does_not_lose_the_model(monkeypatch, caplog):
+    calibrate = Intervals.calibrate
+    monkeypatch.setattr(Intervals, "calibrate", lambda *given: signal.raise_signal(signal.SIGINT) or calibrate(*given))
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    try:
+        assert quick_fit(waves()).scores.windows == 115
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert "Ctrl-C again" in caplog.text
+
+
+def test_fit_takes_a_column_number_and_runs_under_no_grad():
+    with torch.no_grad():
+        assert list(quick_fit(waves().to_numpy(), target=0, known=None).scores.columns) == ["0"]

@@ -62,10 +62,10 @@ def test_influence_is_labelled_and_bounded(quick_fit, fresh, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"at": "teatime"}, "at must be a time from"),
-        ({"at": ""}, "at must be a time from"),
+        ({"at": "teatime"}, "at must be an ISO 8601 time from"),
+        ({"at": ""}, "at must be an ISO 8601 time from"),
         ({"at": "1999-01-01"}, "looks back 16 rows"),
-        ({"at": "2099-01-01"}, "at must be a time from"),
+        ({"at": "2099-01-01"}, "at must be an ISO 8601 time from"),
         ({"block": 2}, "from 0 to 1"),
         ({"top": 0}, "at least 1"),
     ],
