@@ -16,6 +16,8 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
+    if "from transformers" in page.read_text():
+        pytest.importorskip("transformers")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
     for block in blocks(page, "python"):
