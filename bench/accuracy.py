@@ -23,7 +23,6 @@ def main(
     data: Path,
     only: Annotated[tuple[str, ...], Many] = tuple(DATASETS),
     out: Path = RESULTS / "accuracy.json",
-    fresh: bool = False,
 ) -> None:
     """Run each data set that the folder holds. Finished runs are kept, so a stopped benchmark resumes.
 
@@ -31,11 +30,10 @@ def main(
         data: The folder of data files.
         only: The data sets to run.
         out: The JSON file of finished runs.
-        fresh: Forget the finished runs first.
     """
     if unknown := set(only) - set(DATASETS):
         sys.exit(f"Unknown data set {', '.join(unknown)}. There are: {', '.join(DATASETS)}.")
-    store, rows = Store(out, fresh), []
+    store, rows = Store(out), []
     for name in only:
         dataset = DATASETS[name]
         if dataset.find(data) is None:

@@ -48,9 +48,9 @@ def isolated(case: Callable[[], None]) -> dict[str, float]:
         return pool.submit(measure, case).result()
 
 
-def main(*, out: Path = RESULTS / "limits.json", fresh: bool = False) -> None:
+def main(*, out: Path = RESULTS / "limits.json") -> None:
     """The memory is the whole process's, with Python and torch."""
-    store = Store(out, fresh)
+    store = Store(out)
     runs = {name: store.run(name, partial(isolated, case)) for name, case in CASES.items()}
     rows = [[name, f"{run['cpu_seconds']:.0f}", f"{run['peak_gb']:.2f}"] for name, run in runs.items()]
     print(markdown(["case", "CPU seconds", "peak GB"], rows))

@@ -51,7 +51,7 @@ def main(
     if quick:
         scope, precision, execution, max_variates, factor = ("model",), ("fp32",), ("eager",), 2048, 4
         step_seconds = 1
-    out = out or (Path("build/scaling-quick.json") if quick else RESULTS / f"scaling-{DEVICE.type}.json")
+    out = out or RESULTS / f"scaling-{'quick' if quick else DEVICE.type}.json"
     limits = Limits(step_seconds, cell_seconds, _memory_budget(), tokens=32768 if DEVICE.type == "cuda" else 512)
     counts = list(itertools.takewhile(lambda count: count <= max_variates, (8 * factor**i for i in itertools.count())))
     rates = {name: matmul_rate(name) for name in precision}

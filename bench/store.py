@@ -2,6 +2,7 @@
 
 import json
 import platform
+import sys
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +12,8 @@ import torch
 
 from inverter.files import write_atomically
 
-RESULTS = Path(__file__).parent / "results"
+# Not bench/results: a run must measure, not resume from the published figures.
+RESULTS = Path("build/results")
 
 
 def hardware() -> dict[str, Any]:
@@ -36,10 +38,8 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 class Store:
     """Finished runs by name, written after each one, so that a benchmark resumes where it stopped."""
 
-    def __init__(self, path: Path, fresh: bool = False) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        if fresh:
-            path.unlink(missing_ok=True)
 
     @property
     def runs(self) -> dict[str, Any]:
@@ -47,6 +47,7 @@ class Store:
 
     def run(self, name: str, compute: Callable[[], Any]) -> Any:
         if name not in self.runs:
+            print(f"Running {name}", file=sys.stderr)
             result = compute()
             write_json(self.path, {"runs": dict(sorted((self.runs | {name: result}).items()))})
         return self.runs[name]

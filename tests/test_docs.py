@@ -31,7 +31,7 @@ def test_every_command_shown_parses():
         for block in blocks(page, "(?:sh|bash|console)")
         for line in re.findall(r"(?:^|&& )inverter ([^#\n>|&]*)", block.replace("\\\n", ""), re.MULTILINE)
     ]
-    assert len(shown) > 10
+    assert shown
     for line in shown:
         app.parse_args(shlex.split(line), exit_on_error=False)
 

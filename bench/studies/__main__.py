@@ -15,18 +15,17 @@ BASELINES = ["linear", "last"]
 UNSHOWN = [*KEYS, *BASELINES, "seasonal", "validation"]
 
 
-def main(name: str, /, *, data: Path, out: Path = RESULTS / "studies", fresh: bool = False) -> None:
+def main(name: str, /, *, data: Path, out: Path = RESULTS / "studies") -> None:
     """Finished runs are kept, so a stopped study resumes.
 
     Args:
         name: inversion, ablation, unseen, lookback, sampling, cka, few, rivals or patches.
         data: The folder of data files.
         out: The folder for the JSON file and the figure.
-        fresh: Forget the finished runs first.
     """
     if name not in STUDIES:
         sys.exit(f"Unknown study {name!r}. There are: {', '.join(STUDIES)}.")
-    store, title = Store(out / f"{name}.json", fresh), STUDIES[name].__doc__ or name
+    store, title = Store(out / f"{name}.json"), STUDIES[name].__doc__ or name
     results = pd.DataFrame(
         dict(zip(KEYS, key, strict=True)) | store.run(" | ".join(map(str, key)), run)
         for *key, run in STUDIES[name](data)

@@ -54,4 +54,4 @@ def test_the_cpu_stand_in_is_not_reported_as_xformers(monkeypatch):
 def test_a_finished_run_is_not_repeated(tmp_path):
     assert Store(tmp_path / "runs.json").run("a", lambda: 1) == 1
     assert Store(tmp_path / "runs.json").run("a", lambda: 2) == 1
-    assert Store(tmp_path / "runs.json", fresh=True).run("a", lambda: 3) == 3
+    assert Store(tmp_path / "runs.json").run("b", lambda: 3) == 3
