@@ -1,11 +1,11 @@
-"""Relations and anomaly detection: python -m bench.detect --data DIR. Delete the results file to start afresh."""
+"""Relations and anomaly detection, on generated data and on server metrics."""
 
-import argparse
 import logging
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import cyclopts
 import numpy as np
 import pandas as pd
 import torch
@@ -169,13 +169,15 @@ def tables(groups: dict[str, Run], machines: dict[str, Run], unlabelled: dict[st
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder with smd/, ETT and Exchange")
-    parser.add_argument("--results", type=Path, default=RESULTS / "detect.json")
-    arguments = parser.parse_args()
+def main(*, data: Path, out: Path = RESULTS / "detect.json") -> None:
+    """Finished runs are kept, so a stopped benchmark resumes.
+
+    Args:
+        data: The folder with smd/, ETT and Exchange.
+        out: The JSON file of finished runs.
+    """
     logging.getLogger("inverter").setLevel(logging.ERROR)
-    run, data = Store(arguments.results).run, arguments.data
+    run = Store(out).run
 
     settings = {"{} -> {}, seed {}".format(*setting): setting for setting in TWO_GROUPS}
     groups = {name: run(f"two groups, {name}", partial(two_group_run, *setting)) for name, setting in settings.items()}
@@ -186,4 +188,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    cyclopts.run(main)
