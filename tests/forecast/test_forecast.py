@@ -137,7 +137,7 @@ def test_a_sensor_that_fell_silent_is_named_and_its_interval_widens(caplog):
         stale = walks[end - 30 : end].copy()
         stale.iloc[-20:, 0] = np.nan
         frame = fitted.forecast(stale, level=90)
-        covered.append(walks[0][end : end + 6].between(frame["0-lo-90"], frame["0-hi-90"]).mean())
+        covered.append(walks[0][end : end + 6].between(*frame[["0-lo-90", "0-hi-90"]].to_numpy().T).mean())
     assert np.mean(covered) > 0.8
     assert "hold no value of '0'" in caplog.text
 
