@@ -15,6 +15,7 @@ from bench.speed.curve import DEPTH, DIM, HEADS, STEPS, CurveEnded, Limits, Sett
 from bench.speed.measure import DEVICE, matmul_rate
 from bench.store import RESULTS, hardware, write_json
 from inverter.adapt.blueprint import NAMES
+from inverter.errors import cause
 
 Many = cyclopts.Parameter(consume_multiple=True, negative=())
 
@@ -85,7 +86,7 @@ def _curve(attention: str, setting: Setting, counts: list[int], limits: Limits, 
     except CurveEnded as reason:
         ended = str(reason)
     except Exception as error:  # out of memory, a missing kernel or compiler, or a count that the layer refuses
-        ended = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:160]}"
+        ended = cause(error)
     torch.cuda.empty_cache()
     return {"attention": attention, **asdict(setting), "cells": cells, "ended": ended}
 

@@ -10,12 +10,12 @@ import torch
 from inverter.adapt import Attention
 from inverter.adapt.blueprint import choose_sizes, make_blueprint
 from inverter.adapt.copies import clone
-from inverter.adapt.guards import cause, enter_training, require_flow, require_repeatable
+from inverter.adapt.guards import enter_training, require_flow, require_repeatable
 from inverter.adapt.order import direction
 from inverter.adapt.probe import Probe, probing
 from inverter.adapt.recognise import Recognised
 from inverter.adapt.third_party import identify, third_party_blueprint
-from inverter.errors import InverterError, require_count
+from inverter.errors import InverterError, cause, require_count
 from inverter_variants import ATTENTIONS
 
 # On both sides of where ProbSparse, LSH and Nystrom start to approximate.

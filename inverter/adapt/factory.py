@@ -11,8 +11,7 @@ from torch import nn
 
 from inverter.adapt.convention import parameters_of, required
 from inverter.adapt.copies import clone
-from inverter.adapt.guards import cause
-from inverter.errors import InverterError
+from inverter.errors import InverterError, cause
 
 WIDTH_NAMES = (
     *("embed_dim", "d_model", "dim", "hidden_size", "hidden_dim", "query_dim"),

@@ -7,7 +7,7 @@ import torch
 from inverter.adapt.bare import Bare
 from inverter.adapt.copies import scrambled
 from inverter.adapt.probe import Flow, Probe, probing
-from inverter.errors import InverterError
+from inverter.errors import InverterError, cause
 
 
 @dataclass(frozen=True)
@@ -15,11 +15,6 @@ class Guards:
     seed: bool  # run it on fixed random numbers
     by_window: bool  # run it on one window at a time
     copies: bool  # give it an input of its own
-
-
-def cause(error: BaseException) -> str:
-    lines = str(error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0][:200]}" if lines else type(error).__name__
 
 
 def require_flow(name: str, flow: Flow, count: int) -> None:

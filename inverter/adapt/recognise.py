@@ -13,10 +13,9 @@ from inverter.adapt.bare import Bare, BareKernel, BareLayer
 from inverter.adapt.convention import Convention, propose
 from inverter.adapt.copies import clone, has_lazy_tensors, scrambled, tensors_of
 from inverter.adapt.factory import SMALLEST_WIDTH, WIDTH_NAMES, Sizes
-from inverter.adapt.guards import cause
 from inverter.adapt.probe import Flow, Probe, probing
 from inverter.adapt.seeding import CPU
-from inverter.errors import InverterError
+from inverter.errors import InverterError, cause
 
 COUNTS = (13, 5, 3, 2)
 ROUND_COUNTS = (16, 32, 64, 128, 256)

@@ -6,8 +6,7 @@ from importlib import invalidate_caches
 from pathlib import Path
 
 from inverter.adapt.blueprint import NAMES, Attention
-from inverter.adapt.guards import cause
-from inverter.errors import InverterError
+from inverter.errors import InverterError, cause
 
 
 def resolve_attention(spec: str) -> Attention:

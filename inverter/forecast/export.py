@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from inverter.data.windows import Batch
-from inverter.errors import InverterError
+from inverter.errors import InverterError, cause
 from inverter.files import PathLike, write_atomically
 from inverter.forecast.fitted import Fitted
 
@@ -96,8 +96,7 @@ def export_onnx(fitted: Fitted, path: PathLike) -> None:
         content = graph.SerializeToString()
         matches = _matches(content, module)
     except Exception as error:  # somebody else's layer can fail in any way
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise InverterError(f"{refusal} ({cause}). Fit with a built-in attention.") from error
+        raise InverterError(f"{refusal} ({cause(error.__cause__ or error)}). Fit with a built-in attention.") from error
     if not matches:
         raise InverterError(f"{refusal}: onnxruntime gives another forecast. Fit with a built-in attention.")
     write_atomically(path, content)

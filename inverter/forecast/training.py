@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from inverter.data.split import Split
 from inverter.data.windows import Windows
-from inverter.errors import InverterError
+from inverter.errors import InverterError, cause
 from inverter.forecast.descent import Descent
 from inverter.forecast.devices import autocast
 from inverter.forecast.loss import errors, scored_cells, total_loss
@@ -77,9 +77,8 @@ def train(
         except InverterError:
             raise
         except (RuntimeError, ValueError) as error:  # no memory, no compiler, or a layer that can't train on this batch
-            cause = str(error).strip().partition("\n")[0]
             raise InverterError(
-                f"Training failed after {descent.steps_taken} steps ({cause}). "
+                f"Training failed after {descent.steps_taken} steps ({cause(error)}). "
                 "Check the batch size, the layer, and --compile if it is on."
             ) from error
         except KeyboardInterrupt:
