@@ -39,7 +39,7 @@ class Sampler:
         self.learning_rate = rate * (self.variates / windows.variates) ** 0.5  # a sample's gradient is noisier
         self.essential = torch.zeros(windows.variates, dtype=torch.bool)
         self.essential[windows.known.cpu()] = True
-        if training.target and len(training.target) < self.variates:
+        if training.target and windows.is_target.sum() < self.variates:
             self.essential |= windows.is_target.cpu()
 
     def epoch(self) -> Iterator[Draw]:

@@ -187,3 +187,10 @@ def test_ctrl_c_just_after_training_does_not_lose_the_model(monkeypatch, caplog)
 def test_fit_takes_a_column_number_and_runs_under_no_grad():
     with torch.no_grad():
         assert list(quick_fit(waves().to_numpy(), target=0, known=None).scores.columns) == ["0"]
+
+
+def test_a_target_that_stands_for_many_columns_is_still_sampled():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 20)), columns=[f"shop{n} y" for n in range(20)])
+    settings = {"variate_share": 0.25, "target": "y"}
+    windows = quick_fit(data, **settings).match(data).windows
+    assert len(next(Sampler(windows, range(24, 200), Training(**settings), processes=1).epoch()).variates) == 5
