@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -13,6 +14,7 @@ import torch
 from bench.datasets import DATASETS, Dataset
 from bench.store import RESULTS, Store, markdown
 from inverter import Training, fit, invert
+from inverter.data import Table
 
 LOOKBACK = 96
 Many = cyclopts.Parameter(consume_multiple=True, negative=())
@@ -49,11 +51,9 @@ def main(
 
 
 def _row(store: Store, name: str, dataset: Dataset, folder: Path, horizon: int) -> list[Any]:
+    read = partial(dataset.read, folder)
     full, none = (
-        [
-            store.run(f"{name} {horizon} {attention} {seed}", partial(_run, dataset, folder, horizon, attention, seed))
-            for seed in range(dataset.seeds)
-        ]
+        seeded_runs(store, name, read, dataset.split, horizon, attention, dataset.seeds)
         for attention in ("full", "none")
     )
 
@@ -67,12 +67,20 @@ def _row(store: Store, name: str, dataset: Dataset, folder: Path, horizon: int) 
     return [mean(errors), spread, average(full, "mae"), *paper, *others]
 
 
-def _run(dataset: Dataset, folder: Path, horizon: int, attention: str, seed: int) -> dict[str, float]:
-    table = dataset.read(folder)
+def seeded_runs(
+    store: Store, name: str, read: Callable[[], Table], split: str, horizon: int, attention: str, seeds: int
+) -> list[dict[str, float]]:
+    """The default recipe's scores, once for each seed."""
+    run = partial(_run, read, split, horizon, attention)
+    return [store.run(f"{name} {horizon} {attention} {seed}", partial(run, seed)) for seed in range(seeds)]
+
+
+def _run(read: Callable[[], Table], split: str, horizon: int, attention: str, seed: int) -> dict[str, float]:
+    table = read()
     begun = time.process_time()
     torch.manual_seed(seed)
     model = invert(attention, lookback=LOOKBACK, horizon=horizon)
-    forecaster = fit(model, table, training=Training(split=dataset.split, seed=seed))
+    forecaster = fit(model, table, training=Training(split=split, seed=seed))
     scores = forecaster.scores
     assert scores is not None
     return {

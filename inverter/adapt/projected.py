@@ -1,5 +1,6 @@
 """The projections that turn a kernel `f(q, k, v)` into a layer."""
 
+import torch
 from torch import Tensor, nn
 
 from inverter.adapt.mixer import Mixer
@@ -28,6 +29,20 @@ class BuiltIn(ProjectedKernel, Mixer):
         super().__init__(variant.kernel, dim, heads)
         self.variant = variant
 
+    def forward(self, tokens: Tensor) -> Tensor:
+        # A compiled or exported graph serves every token count, so it can't choose by the count.
+        if self.variant.folded is None or torch.compiler.is_compiling():
+            return super().forward(tokens)
+        _, count, dim = tokens.shape
+        if count > dim and _is_plain(self.to_qkv) and _is_plain(self.to_out):
+            return self.variant.folded(tokens, self.to_qkv, self.to_out, self.heads)
+        return super().forward(tokens)
+
     def weights(self, tokens: Tensor, rows: slice) -> Tensor:
         q, k, _ = self.project(tokens)
         return self.variant.weights(q, k, rows).mean(dim=1)
+
+
+def _is_plain(projection: nn.Module) -> bool:
+    """Whether its weights say all that it does. LoRA, quantisation and pruning act only when it is called."""
+    return type(projection) is nn.Linear and not (projection._forward_hooks or projection._forward_pre_hooks)

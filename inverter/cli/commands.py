@@ -11,6 +11,7 @@ import torch
 from cyclopts import Parameter
 
 from inverter.adapt import resolve_attention
+from inverter.adapt.blueprint import NAMES
 from inverter.cli.output import check_outputs, emit_scores, emit_table, printable, report_events
 from inverter.data import Reading
 from inverter.forecast.devices import is_main_process
@@ -61,9 +62,7 @@ def fit(
     /,
     *,
     out: Annotated[Path, Parameter(help="The model file to write.")],
-    attention: Annotated[
-        str, Parameter(help="full, naive, probsparse, flow, xformers, none or module:factory.")
-    ] = "full",
+    attention: Annotated[str, Parameter(help=f"{', '.join(NAMES)} or module:factory.")] = "full",
     json: Json = False,
     shape: Annotated[Shape, Parameter(name="*", group="Model")] = Shape(),
     training: Annotated[Training, Parameter(name="*", group="Training")] = DEFAULT_RECIPE,

@@ -74,7 +74,7 @@ def fit_table(model: InvertedModel, table: Table, training: Training, reading: R
     data = columns.match(table, lookback, horizon, span.zone)
     _require_targets(data, split)
     if data.windows.variates > WIDE and model.attention_name in ("full", "naive", "xformers"):
-        log.info(f"At {data.windows.variates} variates, the 'flow' attention is much faster than this one.")
+        log.info(f"At {data.windows.variates} variates, the 'latent' attention is much faster than this one.")
 
     fabric = launch(training)
     with torch.random.fork_rng(devices=[fabric.device] if fabric.device.type == "cuda" else []), torch.enable_grad():

@@ -32,8 +32,8 @@ def invert(
     torch.Size([2, 24, 7])
 
     Args:
-        attention: "full", "naive", "probsparse", "flow", "xformers" or "none"; a module; a factory that returns a
-            module; or a kernel function `f(q, k, v)`.
+        attention: "full", "naive", "probsparse", "flow", "latent", "xformers" or "none"; a module; a factory that
+            returns a module; or a kernel function `f(q, k, v)`.
         lookback: Time steps in.
         horizon: Time steps out.
         dim: The token width. By default a module's own width, and otherwise 128.

@@ -20,6 +20,7 @@ def exported(forecaster, folder):
     [
         ("probsparse", None),
         ("flow", 7),
+        ("latent", None),
         *(pytest.param(name, None, marks=pytest.mark.slow) for name in ("naive", "xformers", "none")),
     ],
 )

@@ -53,7 +53,7 @@ def test_a_saved_model_gives_the_same_results(attention, patch, tmp_path):
 
 def test_an_attention_that_computes_the_same_may_stand_in(forecaster, saved):
     pd.testing.assert_frame_equal(load(saved, "naive").forecast(waves()), forecaster.forecast(waves()))
-    for other in ("flow", "probsparse"):
+    for other in ("flow", "latent", "probsparse"):
         with pytest.raises(InverterError, match="computes something else"):
             load(saved, other)
 

@@ -126,7 +126,9 @@ def test_maps_follow_the_column_order_and_change_nothing(attention, patch):
     torch.testing.assert_close(model.attention_maps(x[..., order]), maps[..., order, :][..., order])
 
 
-@pytest.mark.parametrize("attention", ["naive", "xformers", "probsparse", "flow"])  # here xformers runs `full`
+@pytest.mark.parametrize(
+    "attention", ["naive", "xformers", "probsparse", "flow", "latent"]
+)  # here xformers runs `full`
 def test_one_compiled_graph_serves_every_variate_count(attention):
     graphs = []
     model = small(attention, depth=1).eval()

@@ -5,7 +5,9 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from inverter_variants import ATTENTIONS, flow_attention, full_attention, probsparse_attention
+from inverter import invert
+from inverter.adapt.projected import BuiltIn, ProjectedKernel
+from inverter_variants import ATTENTIONS, flow_attention, full_attention, latent_attention, probsparse_attention
 from inverter_variants.memory_efficient import call_xformers
 from inverter_variants.probsparse import directions
 
@@ -38,7 +40,14 @@ def literal_flow(q, k, v):
     return torch.stack([conserved_in[i].sigmoid() / incoming[i] * (q[i] @ summed) for i in tokens])
 
 
-LITERAL = dict.fromkeys(ATTENTIONS, literal_softmax) | {"probsparse": literal_probsparse, "flow": literal_flow}
+def literal_latent(q, k, v):
+    features = range(q.shape[1])
+    summaries = [sum(k[j, f].exp() * v[j] for j in range(len(k))) / k[:, f].exp().sum() for f in features]
+    return torch.stack([sum(query[f].exp() * summaries[f] for f in features) / query.exp().sum() for query in q])
+
+
+LITERAL = dict.fromkeys(ATTENTIONS, literal_softmax)
+LITERAL |= {"probsparse": literal_probsparse, "flow": literal_flow, "latent": literal_latent}
 
 
 @pytest.mark.parametrize("tokens", [1, 2, 15, 16, 33])
@@ -74,8 +83,6 @@ class LargestTensor(TorchDispatchMode):
 
 @pytest.mark.parametrize("name", ATTENTIONS)
 def test_only_naive_builds_the_square_matrix_in_training(name):
-    from inverter import invert
-
     model = invert(name, lookback=8, horizon=4, dim=16, heads=2).train()
     with LargestTensor() as largest:
         model(torch.randn(1, 8, 600)).sum().backward()
@@ -89,6 +96,38 @@ def test_flow_stays_finite_and_close_in_half_precision_at_many_tokens(dtype):
         got = flow_attention(*qkv.to(dtype))
     assert got.dtype == dtype
     torch.testing.assert_close(got.float(), flow_attention(*qkv), atol=2e-2, rtol=2e-2)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 2e-3), (torch.bfloat16, 2e-2)])
+def test_latent_stays_finite_and_close_in_half_precision_at_131072_variates(dtype, tolerance):
+    qkv = 3 * torch.randn(3, 1, 1, 131_072, 4) + 1
+    got = latent_attention(*qkv.to(dtype))
+    assert got.dtype == dtype
+    torch.testing.assert_close(got.float(), latent_attention(*qkv), atol=tolerance, rtol=tolerance)
+
+    layer, tokens = BuiltIn(ATTENTIONS["latent"], 4, 1), qkv[0, 0]
+    with torch.autocast("cpu", dtype):
+        got = layer(tokens)
+    torch.testing.assert_close(got.float(), layer(tokens), atol=tolerance, rtol=tolerance)
+    torch.testing.assert_close(layer.to(dtype)(tokens.to(dtype)), got, atol=tolerance, rtol=tolerance)
+
+
+def test_latent_folded_into_its_projections_has_the_kernels_outputs_and_gradients():
+    layer, tokens = BuiltIn(ATTENTIONS["latent"], 6, 2).double(), torch.randn(3, 20, 6, dtype=torch.float64)
+    inputs, direction = [tokens.requires_grad_(), *layer.parameters()], torch.randn_like(tokens)
+    with LargestTensor() as largest:
+        folded = layer(tokens)
+    assert largest.elements == tokens.numel()  # q, k and v together would be three times that
+    plain = ProjectedKernel.forward(layer, tokens)
+    torch.testing.assert_close(
+        *((output, *torch.autograd.grad(output, inputs, direction)) for output in (folded, plain))
+    )
+
+
+def test_a_hook_on_a_projection_is_not_folded_away():
+    layer = BuiltIn(ATTENTIONS["latent"], 6, 2)
+    layer.to_out.register_forward_hook(lambda module, inputs, output: 0 * output)
+    assert not layer(torch.randn(1, 20, 6)).any()
 
 
 def test_probsparse_gives_equal_queries_equal_outputs_across_the_cut():
