@@ -1,6 +1,7 @@
 """The table-level interface: fit(), load() and the Forecaster that they return."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,14 +12,14 @@ from torch import Tensor
 from inverter.adapt import Attention
 from inverter.data import Reading, Table, read_table
 from inverter.data.split import SplitSpec
+from inverter.devices import choose_device
 from inverter.errors import InverterError
 from inverter.files import PathLike
 from inverter.forecast.columns import Matched
-from inverter.forecast.devices import is_main_process
-from inverter.forecast.fitted import Fitted, fit_table
+from inverter.forecast.fitted import Fitted, fitting
 from inverter.forecast.future import forecast_future
-from inverter.forecast.interrupts import finishing
 from inverter.forecast.model_file import read_model, write_model
+from inverter.forecast.processes import is_main_process
 from inverter.forecast.scores import Scores
 from inverter.forecast.settings import Training
 from inverter.model import InvertedModel
@@ -91,7 +92,8 @@ class Forecaster:
         export_onnx(self.fitted, path)
 
     def to(self, device: str | torch.device) -> "Forecaster":
-        self.fitted.network.to(device)
+        """Move the model to cpu, cuda, cuda:N or mps. 'auto' takes a GPU if one starts."""
+        self.fitted.network.to(choose_device(device, self.model.head.weight.dtype))
         return self
 
     def match(self, data: Data, reading: Reading | None = None) -> Matched:
@@ -132,11 +134,18 @@ def fit(
     """Train a copy of `model`, which comes from `invert`, on a path, a DataFrame or a (time, variates) array."""
     if not isinstance(model, InvertedModel):
         raise InverterError(f"fit takes the model that invert() returns, got {type(model).__name__}.")
-    reading = reading or Reading()
-    fitted, matched = fit_table(model, read_table(data, reading), training or Training(), reading)
-    with finishing():
-        detector = calibrate(fitted.network, matched.windows, fitted.span.split)
-        return Forecaster(fitted, detector, fitted.evaluate(matched))
+    return fit_and_keep(model, data, training or Training(), reading or Reading(), keep=lambda forecaster: None)
+
+
+def fit_and_keep(
+    model: InvertedModel, data: Data, training: Training, reading: Reading, keep: Callable[[Forecaster], None]
+) -> Forecaster:
+    """`keep` gets the model before it is scored, which can take longer than a scheduler waits after SIGTERM."""
+    with fitting(model, read_table(data, reading), training, reading) as (fitted, matched):
+        forecaster = Forecaster(fitted, calibrate(fitted.network, matched.windows, fitted.span.split))
+        keep(forecaster)
+        forecaster.scores = fitted.evaluate(matched)
+    return forecaster
 
 
 def load(path: PathLike, attention: Attention | None = None) -> Forecaster:

@@ -47,6 +47,12 @@ def test_fit_prints_one_json_object_that_evaluate_and_the_same_seed_repeat(run):
     assert json.loads(run("evaluate new data.csv --json")[1]) == scores == json.loads(run(line)[1])
 
 
+def test_fit_without_a_name_saves_under_the_datas_and_replaces_nothing(run):
+    for name in ("data.safetensors", "data-2.safetensors"):
+        assert f"Wrote {name}." in run(f"fit data.csv {QUICK}")[2]
+        assert run(f"forecast {name} data.csv")[0] == 0
+
+
 def test_forecast_prints_or_writes_the_same_csv_and_draws(run, tmp_path, forecaster):
     _, out, _ = run("forecast model data.csv --level 90")
     assert out.startswith("time,load,heat,drift,load-lo-90,load-hi-90,")
@@ -142,7 +148,9 @@ def test_column_names_stay_text(run, tmp_path):
         ("fit data.csv --out new --attention absent:layer", "absent"),
         ("fit data.csv --out new --split 0.5,0.5", "0.5,0.5"),
         ("fit data.csv --out new --epochs many", "many"),
-        ("fit data.csv", "--out"),
+        ("fit data.csv --accelerator gpu", "cuda:N"),
+        ("forecast model data.csv --accelerator cuda:99", "Can't run on cuda:99"),
+        ("demo --accelerator cuda:99", "Can't run on cuda:99"),
         ("forecast data.csv model", "not an inverter model"),
         ("forecast model data.csv --out ./data.csv", "overwritten"),
         ("forecast model data.csv --out model", "overwritten"),

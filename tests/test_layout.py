@@ -6,7 +6,8 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 # A package may import those of a lower number.
 RANK = {
-    "errors": 0,
+    "errors": -1,
+    "devices": 0,
     "files": 1,
     "variants": 1,
     "adapt": 1,
@@ -17,9 +18,10 @@ RANK = {
     "relations": 4,
     "forecaster": 5,
     "plots": 6,
-    "cli": 7,
-    "__main__": 8,
-    "__init__": 8,
+    "speed": 7,
+    "cli": 8,
+    "__main__": 9,
+    "__init__": 9,
 }
 
 
@@ -36,7 +38,7 @@ def test_imports_run_one_way():
     for path in (ROOT / "inverter").rglob("*.py"):
         own = path.relative_to(ROOT / "inverter").parts[0].removesuffix(".py")
         for top, *inner in imported_by(path):
-            if top == "inverter" and (other := (inner or ["__init__"])[0]) != own and RANK.get(other, 8) >= RANK[own]:
+            if top == "inverter" and (other := (inner or ["__init__"])[0]) != own and RANK.get(other, 9) >= RANK[own]:
                 upward.append((str(path.relative_to(ROOT)), other))
     assert upward == []
 

@@ -14,7 +14,7 @@ from inverter import Reading, Training, invert
 from inverter.adapt import Attention
 from inverter.data import Table, read_table
 from inverter.data.synthetic import two_groups
-from inverter.forecast.fitted import Fitted, fit_table
+from inverter.forecast.fitted import Fitted, fitting
 from inverter.model import InvertedModel
 
 SIZE: dict[str, Any] = {"dim": 64, "heads": 4}
@@ -47,7 +47,8 @@ class Task:
 
     def fit(self, model: InvertedModel, *, plain: bool = True, **settings: Any) -> Fitted:
         training = Training(split=self.split, batch_size=self.batch_size, **BUDGET | (PLAIN if plain else {}))
-        return fit_table(model, self.table, replace(training, **settings), Reading())[0]
+        with fitting(model, self.table, replace(training, **settings), Reading()) as (fitted, _):
+            return fitted
 
     def score(self, fitted: Fitted) -> dict[str, float]:
         scores = fitted.evaluate(fitted.match(self.table))

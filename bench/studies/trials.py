@@ -19,7 +19,7 @@ from bench.studies.lab import Task, task
 from bench.studies.models import NeuralForecast, Rewired, arrangement
 from inverter import Reading, Training, invert
 from inverter.forecast.columns import Columns
-from inverter.forecast.fitted import Fitted, fit_table
+from inverter.forecast.fitted import Fitted, fitting
 from inverter.forecast.named_model import NamedModel
 from inverter.forecast.sampler import Sampler
 from inverter.model.block import Block
@@ -101,9 +101,9 @@ def sampling(folder: Path) -> Iterator[Trial]:
         torch.manual_seed(0)
         model, training = invert(lookback=job.lookback, horizon=job.horizon), Training(variate_share=share)
         begun = time.process_time()
-        fitted = fit_table(model, job.table, training, Reading())[0]
-        taken = time.process_time() - begun
-        windows = fitted.match(job.table).windows.to(DEVICE)
+        with fitting(model, job.table, training, Reading()) as (fitted, data):
+            taken = time.process_time() - begun
+        windows = data.windows.to(fitted.network.device)
         draw = next(Sampler(windows, range(job.lookback, fitted.span.split.train), training, 1).epoch())
         batch, network = windows.batch(draw.origins, draw.variates), fitted.network.train()
         held = peak_bytes(lambda: network(batch).sum().backward())

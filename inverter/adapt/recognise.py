@@ -14,7 +14,7 @@ from inverter.adapt.convention import Convention, propose
 from inverter.adapt.copies import clone, has_lazy_tensors, scrambled, tensors_of
 from inverter.adapt.factory import SMALLEST_WIDTH, WIDTH_NAMES, Sizes
 from inverter.adapt.probe import Flow, Probe, probing
-from inverter.adapt.seeding import CPU
+from inverter.devices import CPU
 from inverter.errors import InverterError, cause
 
 COUNTS = (13, 5, 3, 2)

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from inverter.devices import CPU
+
 SEED = 20231010
-CPU = torch.device("cpu")
 
 
 @contextmanager
@@ -24,7 +25,7 @@ def seeded(device: torch.device = CPU, seed: int = SEED) -> Iterator[None]:
                 state = torch.Generator(device).manual_seed(seed).get_state()
                 torch.get_device_module(device).set_rng_state(state, device)
             random.seed(seed)
-            np.random.seed(seed)
+            np.random.seed(seed % 2**32)
             yield
         finally:
             random.setstate(python_state)

@@ -14,8 +14,9 @@ from inverter.adapt.maps import find_map_source
 from inverter.adapt.mixer import Blueprint
 from inverter.adapt.probe import Probe, probing
 from inverter.adapt.recognise import Recognised, recognise
-from inverter.adapt.seeding import CPU, seeded
+from inverter.adapt.seeding import seeded
 from inverter.adapt.structure import find_structure
+from inverter.devices import CPU
 from inverter.errors import InverterError
 
 

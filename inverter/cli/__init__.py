@@ -12,7 +12,7 @@ from inverter.cli import commands
 from inverter.cli.demo import demo
 from inverter.cli.output import printable
 from inverter.errors import InverterError
-from inverter.forecast.devices import is_main_process
+from inverter.forecast.processes import is_helper
 
 app = App(
     name="inverter",
@@ -28,6 +28,8 @@ for order, command in enumerate(commands.ALL, start=1):
 
 class Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.ERROR and is_helper():
+            return
         # Looked up each time, because the progress bar swaps the stream to print above itself.
         print(printable(record.getMessage()), file=sys.stderr)
 
@@ -36,8 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log, notices = logging.getLogger("inverter"), Notices()
     level = log.level
     log.addHandler(notices)
-    log.setLevel(logging.INFO if is_main_process() else logging.ERROR)
-    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+    log.setLevel(logging.INFO)
     try:
         app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()

@@ -12,12 +12,11 @@ from cyclopts import Parameter
 
 from inverter.adapt import resolve_attention
 from inverter.adapt.blueprint import NAMES
-from inverter.cli.output import check_outputs, emit_scores, emit_table, printable, report_events
+from inverter.cli.output import check_outputs, emit_scores, emit_table, printable, report_events, unused_name
 from inverter.data import Reading
-from inverter.forecast.devices import is_main_process
+from inverter.forecast.processes import is_main_process
 from inverter.forecast.settings import Training
-from inverter.forecaster import Forecaster, load
-from inverter.forecaster import fit as fit_model
+from inverter.forecaster import Forecaster, fit_and_keep, load
 from inverter.model import invert
 from inverter.relations import compare_with_labels, take_labels
 from inverter.relations import events as find_events
@@ -52,6 +51,9 @@ Csv = Annotated[Path | None, Parameter(help="The CSV file to write. By default, 
 Plot = Annotated[Path | None, Parameter(help="A picture to draw: PNG, SVG or PDF.")]
 Json = Annotated[bool, Parameter(help="Print the scores as one JSON object.", negative=())]
 Layer = Annotated[str | None, Parameter(help="module:factory, for a model trained with a third-party layer.")]
+Accelerator = Annotated[
+    str, Parameter(help="Where to run: cpu, cuda, cuda:N or mps. 'auto' takes a GPU if one starts.")
+]
 ReadingFlags = Annotated[Reading, Parameter(name="*", group="Reading the table")]
 
 AS_FOUND, DEFAULT_RECIPE = Reading(), Training()
@@ -61,7 +63,9 @@ def fit(
     data: Data,
     /,
     *,
-    out: Annotated[Path, Parameter(help="The model file to write.")],
+    out: Annotated[
+        Path | None, Parameter(help="The model file to write. By default, a new one named after the data.")
+    ] = None,
     attention: Annotated[str, Parameter(help=f"{', '.join(NAMES)} or module:factory.")] = "full",
     json: Json = False,
     shape: Annotated[Shape, Parameter(name="*", group="Model")] = Shape(),
@@ -69,13 +73,17 @@ def fit(
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Train a model, save it, and score it on the test part beside the baselines."""
+    out = out or unused_name(data.name.split(".")[0] or "model", ".safetensors")
     check_outputs([data], out)
     torch.manual_seed(training.seed)
     sizes = {name: size for name, size in asdict(shape).items() if size is not None}
     model = invert(resolve_attention(attention), **sizes)
-    forecaster = fit_model(model, data, training=training, reading=reading)
-    forecaster.save(out)
-    log.info(f"Wrote {out}.")
+
+    def save(forecaster: Forecaster) -> None:
+        forecaster.save(out)
+        log.info(f"Wrote {out}.")
+
+    forecaster = fit_and_keep(model, data, training, reading, save)
     if is_main_process() and forecaster.scores is not None:
         emit_scores(forecaster.scores, json)
 
@@ -89,10 +97,12 @@ def evaluate(
     split: Annotated[str | None, Parameter(help="Score this split's test part; 0,0,1 scores every row.")] = None,
     level: Annotated[float, Parameter(help="The interval, in percent, whose coverage is measured.")] = 90,
     attention: Layer = None,
+    accelerator: Accelerator = "auto",
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Score a model, beside the baselines, on the rows that it didn't learn from."""
-    emit_scores(_open(model, attention).evaluate(data, split=split, level=level, reading=reading), json)
+    forecaster = _open(model, attention).to(accelerator)
+    emit_scores(forecaster.evaluate(data, split=split, level=level, reading=reading), json)
 
 
 def forecast(
@@ -104,11 +114,12 @@ def forecast(
     level: Annotated[float | None, Parameter(help="Add an interval with this coverage, in percent.")] = None,
     plot: Plot = None,
     attention: Layer = None,
+    accelerator: Accelerator = "auto",
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Forecast past the end of the data."""
     check_outputs([model, data], out, plot=plot)
-    forecaster = _open(model, attention)
+    forecaster = _open(model, attention).to(accelerator)
     matched = forecaster.match(data, reading)
     frame = forecaster.forecast(matched, level=level)
     if plot is not None:
@@ -129,11 +140,12 @@ def relations(
     block: Annotated[int | None, Parameter(help="Use only this block, counted from 0.")] = None,
     top: Annotated[int | None, Parameter(help="List this many partners for each variate.")] = None,
     attention: Layer = None,
+    accelerator: Accelerator = "auto",
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Show which variates each variate draws on."""
     check_outputs([model, data], out, plot=plot)
-    forecaster = _open(model, attention)
+    forecaster = _open(model, attention).to(accelerator)
     matched = forecaster.match(data, reading)
     frame = forecaster.relations(matched, at=at, block=block, top=top)
     log.info(f"Kind of map: {frame.attrs['kind']}.")
@@ -155,11 +167,12 @@ def detect(
     false_alarm_rate: Annotated[float, Parameter(help="The share of normal rows to flag.")] = 0.01,
     labels: Annotated[str | None, Parameter(help="A column, or a file, with 1 for each anomalous row.")] = None,
     attention: Layer = None,
+    accelerator: Accelerator = "auto",
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Score each row, flag the unusual ones, and name the variates to blame."""
     check_outputs([model, data, None if labels is None else Path(labels)], out, events, plot=plot)
-    forecaster = _open(model, attention)
+    forecaster = _open(model, attention).to(accelerator)
     table, truth = forecaster.read(data, reading), None
     if labels is not None:
         table, truth = take_labels(table, labels)
@@ -197,8 +210,7 @@ def export(
 
 
 def _open(model: Path, attention: str | None) -> Forecaster:
-    forecaster = load(model, None if attention is None else resolve_attention(attention))
-    return forecaster.to("cuda") if torch.cuda.is_available() else forecaster
+    return load(model, None if attention is None else resolve_attention(attention))
 
 
 ALL: tuple[Callable[..., None], ...] = (fit, evaluate, forecast, relations, detect, check, export)

@@ -7,8 +7,11 @@ from typing import Annotated
 import torch
 from cyclopts import Parameter
 
+from inverter.cli.commands import Accelerator
 from inverter.cli.output import emit_table
+from inverter.devices import choose_device
 from inverter.errors import InverterError
+from inverter.forecast.settings import Training
 from inverter.forecaster import fit
 from inverter.model import invert
 from inverter.relations import clusters, events
@@ -28,18 +31,23 @@ FILES = (
 )
 
 
-def demo(*, out: Annotated[Path, Parameter(help="The folder to write to.")] = Path("inverter-demo")) -> None:
+def demo(
+    *,
+    out: Annotated[Path, Parameter(help="The folder to write to.")] = Path("inverter-demo"),
+    accelerator: Accelerator = "auto",
+) -> None:
     """Train on two groups of related variates, forecast them, map their relations, and find a planted break."""
     from inverter.data.synthetic import plant_break, two_groups
     from inverter.plots.anomalies import plot_anomalies
     from inverter.plots.forecast import plot_forecast
     from inverter.plots.relations import plot_relations
 
+    training = Training(accelerator=str(choose_device(accelerator)))
     frame = two_groups().round(4)
     _prepare(out, header=",".join([str(frame.index.name), *frame.columns]))
     emit_table(frame, out / "data.csv")
     torch.manual_seed(0)
-    forecaster = fit(invert(lookback=LOOKBACK, horizon=HORIZON), frame)
+    forecaster = fit(invert(lookback=LOOKBACK, horizon=HORIZON), frame, training=training)
     forecaster.save(out / "model.safetensors")
     print(forecaster.scores)
 

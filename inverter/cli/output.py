@@ -40,6 +40,15 @@ def check_outputs(inputs: Iterable[Path | None], *outputs: Path | None, plot: Pa
         picture_format(plot)
 
 
+def unused_name(stem: str, suffix: str) -> Path:
+    """In the current folder. A name that the user didn't choose must not replace a file."""
+    path, number = Path(stem + suffix), 1
+    while os.path.lexists(path):
+        number += 1
+        path = Path(f"{stem}-{number}{suffix}")
+    return path
+
+
 def emit_table(frame: pd.DataFrame, out: Path | None) -> None:
     text = write_csv(frame)
     if out is None:

@@ -2,19 +2,22 @@
 
 import copy
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 
+from inverter.adapt.seeding import seeded
 from inverter.data import Reading, Table, require_step
 from inverter.data.split import Split, SplitSpec, split_for_training, split_rows
 from inverter.errors import InverterError
 from inverter.forecast.baselines import Baselines
 from inverter.forecast.columns import Columns, Matched
-from inverter.forecast.devices import launch
-from inverter.forecast.interrupts import finishing
+from inverter.forecast.interrupts import holding_interrupts
 from inverter.forecast.intervals import Intervals
 from inverter.forecast.named_model import NamedModel
+from inverter.forecast.processes import launch
 from inverter.forecast.scores import Scores, score
 from inverter.forecast.settings import Training
 from inverter.forecast.span import Span
@@ -65,8 +68,14 @@ class Fitted:
         return score(self.network, self.baselines, self.intervals, data, origins, level)
 
 
-def fit_table(model: InvertedModel, table: Table, training: Training, reading: Reading) -> tuple[Fitted, Matched]:
-    """Train a copy of `model`. The caller's model and random state are left alone."""
+@contextmanager
+def fitting(
+    model: InvertedModel, table: Table, training: Training, reading: Reading
+) -> Iterator[tuple[Fitted, Matched]]:
+    """Train a copy of `model`. The caller's model and random state are left alone.
+
+    Ctrl-C and SIGTERM end the training early, and are held back until the block ends, so that it can keep the result.
+    """
     lookback, horizon = model.architecture.lookback, model.architecture.horizon
     split = split_for_training(training.split, len(table.values), lookback, horizon)
     columns = Columns.of(table, split, training.target, training.known)
@@ -76,17 +85,18 @@ def fit_table(model: InvertedModel, table: Table, training: Training, reading: R
     if data.windows.variates > WIDE and model.attention_name in ("full", "naive", "xformers"):
         log.info(f"At {data.windows.variates} variates, the 'latent' attention is much faster than this one.")
 
-    fabric = launch(training)
-    with torch.random.fork_rng(devices=[fabric.device] if fabric.device.type == "cuda" else []), torch.enable_grad():
-        torch.manual_seed(training.seed + fabric.global_rank)
-        model = copy.deepcopy(model)
-        if model.built_in and model.head.weight.element_size() < 4:
-            model.float()  # Adam's steps vanish in half precision
-        network, baselines = start(model, data.windows, split, training.calendar)
-        history = train(network, data.windows, split, training, fabric)
-    with finishing():
+    model = copy.deepcopy(model).cpu()  # the start is found in float64, which not every device has
+    if model.built_in and model.head.weight.element_size() < 4:
+        model.float()  # Adam's steps vanish in half precision
+    processes = launch(training, model.head.weight.dtype)
+    network, baselines = start(model, data.windows, split, training.calendar)
+    with holding_interrupts() as interrupt:
+        with seeded(processes.device, training.seed + processes.rank), torch.enable_grad():
+            history = train(network, data.windows, split, training, processes, interrupt)
         intervals = Intervals.calibrate(network, data.windows, split.origins("validation", lookback, horizon))
-    return Fitted(network, columns, span, reading, baselines, intervals, history), data
+        yield Fitted(network, columns, span, reading, baselines, intervals, history), data
+        # If a process left early and died of a signal, its launcher would kill the one that is still saving.
+        processes.meet()
 
 
 def _require_targets(data: Matched, split: Split) -> None:

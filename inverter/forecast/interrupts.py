@@ -1,28 +1,44 @@
-"""Keeping a trained model from being lost to a Ctrl-C that comes just after training."""
+"""Holding back Ctrl-C and SIGTERM, so that training can stop between two steps and keep its best model."""
 
 import logging
 import signal
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 log = logging.getLogger("inverter")
 
+DEFAULT_HANDLERS = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+ECHO_SECONDS = 0.25  # `timeout` and launchers pass on a signal that the whole process group got anyway
+
+
+class Interrupt:
+    """The signal handler. It only takes note: a collective called from here would hang while another process lags."""
+
+    def __init__(self) -> None:
+        self.asked = False
+        self._asked_at = 0.0
+
+    def __call__(self, number: int, frame: object) -> None:
+        if not self.asked:
+            self.asked, self._asked_at = True, time.monotonic()
+            with suppress(RuntimeError):  # the signal may have come in the middle of a write to the same stream
+                log.warning("Finishing, to keep the best model so far. Ctrl-C again stops at once.")
+        elif number == signal.SIGINT and time.monotonic() - self._asked_at > ECHO_SECONDS:
+            raise KeyboardInterrupt
+
 
 @contextmanager
-def finishing() -> Iterator[None]:
-    """Inside, it takes a second Ctrl-C to stop."""
-    usual = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or usual is not signal.default_int_handler:
-        yield
-        return
-
-    def ask_again(*_: object) -> None:
-        signal.signal(signal.SIGINT, usual)
-        log.warning("Training is over, and the model is being calibrated and scored. Ctrl-C again discards it.")
-
-    signal.signal(signal.SIGINT, ask_again)
+def holding_interrupts() -> Iterator[Interrupt]:
+    """Inside, it takes a second Ctrl-C to stop. A handler that the program has set itself stays in place."""
+    interrupt, taken = Interrupt(), []
+    if threading.current_thread() is threading.main_thread():
+        taken = [number for number, default in DEFAULT_HANDLERS.items() if signal.getsignal(number) is default]
     try:
-        yield
+        for number in taken:
+            signal.signal(number, interrupt)
+        yield interrupt
     finally:
-        signal.signal(signal.SIGINT, usual)
+        for number in taken:
+            signal.signal(number, DEFAULT_HANDLERS[number])

@@ -7,11 +7,11 @@ from typing import Literal, get_args
 
 from inverter.data.names import as_strings
 from inverter.data.split import SplitSpec, parse_split
+from inverter.devices import parse_device
 from inverter.errors import InverterError, require_count
 
 Loss = Literal["mixed", "mse", "mae"]
 Precision = Literal["auto", "fp32", "bf16"]
-Accelerator = Literal["auto", "cpu", "cuda", "mps"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +42,8 @@ class Training:
     """Learn a daily, weekly or yearly cycle for each column, if that lowers the validation error."""
     seed: int = 0
     """Fixes the batches and the dropout and, on the command line, the first weights."""
-    accelerator: Accelerator = "auto"
-    """Where to train. 'auto' takes a GPU if there is one."""
+    accelerator: str = "auto"
+    """Where to train: cpu, cuda, cuda:N or mps. 'auto' takes a GPU if one starts."""
     devices: int = 1
     """GPUs or CPU processes to train on. Under torchrun, its count is used."""
     precision: Precision = "auto"
@@ -69,6 +69,8 @@ class Training:
             raise InverterError(f"learning_rate must be above 0, got {rate!r}.")
         if share is not None and not (isinstance(share, Real) and 0 < share <= 1):
             raise InverterError(f"variate_share must be above 0 and at most 1, got {share!r}.")
-        for name, choices in (("loss", Loss), ("precision", Precision), ("accelerator", Accelerator)):
+        if self.accelerator != "auto":
+            parse_device(self.accelerator)
+        for name, choices in (("loss", Loss), ("precision", Precision)):
             if (choice := getattr(self, name)) not in get_args(choices):
                 raise InverterError(f"{name} must be one of {', '.join(get_args(choices))}, got {choice!r}.")

@@ -23,7 +23,7 @@ CALENDAR_GAIN = 0.005  # a smaller drop in validation error is noise
 
 
 def start(model: InvertedModel, windows: Windows, split: Split, use_calendar: bool) -> tuple[NamedModel, Baselines]:
-    """Fit the baselines, and give `model` its covariate effects, its calendar and its linear path."""
+    """On the CPU, fit the baselines, and give `model` its covariate effects, its calendar and its linear path."""
     parts = [
         windows.sample(split.origins(part, windows.lookback, windows.horizon), SAMPLES)
         for part in ("train", "validation")

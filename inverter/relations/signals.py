@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inverter.adapt.seeding import seeded
 from inverter.data.windows import Batch, Windows
 from inverter.forecast.named_model import NamedModel
 from inverter.model.network import evaluating
@@ -43,7 +44,7 @@ def read_signals(network: NamedModel, windows: Windows, constant: np.ndarray, ro
         return signals
     place = slice(forecast.start - rows.start, forecast.stop - rows.start)
     windows = windows.to(network.device)
-    with evaluating(network), torch.random.fork_rng(devices=[network.device] if network.device.type == "cuda" else []):
+    with evaluating(network), seeded(network.device):
         errors = torch.cat([_errors(network, _causal(batch)).cpu() for batch in windows.batches(forecast)])
         signals.errors[place, columns] = errors.numpy()
         # Influence is too slow to measure at every step, and shares of attention compare only among the same columns.
