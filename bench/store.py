@@ -2,8 +2,10 @@
 
 import json
 import platform
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 import torch
 
 from inverter.files import write_atomically
+from inverter.forecast.interrupts import DEFAULT_HANDLERS
 
 # Not bench/results: a run must measure, not resume from the published figures.
 RESULTS = Path("build/results")
@@ -48,9 +51,21 @@ class Store:
     def run(self, name: str, compute: Callable[[], Any]) -> Any:
         if name not in self.runs:
             print(f"Running {name}", file=sys.stderr)
-            result = compute()
+            with _stopping_at_once():
+                result = compute()
             write_json(self.path, {"runs": dict(sorted((self.runs | {name: result}).items()))})
         return self.runs[name]
+
+
+@contextmanager
+def _stopping_at_once() -> Iterator[None]:
+    """`fit` would end early on a signal and return a model, whose scores would then be kept as a finished run's."""
+    usual = {number: signal.signal(number, lambda got, _: sys.exit(128 + got)) for number in DEFAULT_HANDLERS}
+    try:
+        yield
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
 
 
 def markdown(header: list[str], rows: list[list[Any]]) -> str:

@@ -16,8 +16,10 @@ from inverter.adapt.maps import MapSource, read_map
 from inverter.adapt.mixer import Mixer
 from inverter.adapt.seeding import seeded
 from inverter.errors import InverterError
+from inverter_variants.full import GRID_LIMIT, in_parts
 
 TOKENS_PER_MAP_PASS = 2048
+MOST_WINDOWS = GRID_LIMIT // 32  # the layer may call a fused kernel, with up to that many heads
 
 
 class Guarded(Mixer):
@@ -35,7 +37,7 @@ class Guarded(Mixer):
 
     def forward(self, tokens: Tensor) -> Tensor:
         guards = self.guards(tokens)
-        return _under(guards, partial(self.bare, copies=guards.copies), tokens)
+        return in_parts(partial(_under, guards, partial(self.bare, copies=guards.copies)), MOST_WINDOWS, tokens)
 
     def weights(self, tokens: Tensor, rows: slice | Tensor) -> Tensor:
         """`rows` may also be (batch, rows) positions, for windows that are each in an order of their own."""
@@ -44,8 +46,7 @@ class Guarded(Mixer):
             rows = torch.arange(count, device=tokens.device)[rows].expand(batch, -1)
         guards = self.guards(tokens)
         read = partial(_under, guards, partial(read_map, self.map_source, self.bare, guards.seed))
-        windows = max(TOKENS_PER_MAP_PASS // count, 1)
-        return torch.cat([read(*part) for part in zip(tokens.split(windows), rows.split(windows), strict=True)])
+        return in_parts(read, max(TOKENS_PER_MAP_PASS // count, 1), tokens, rows)
 
     def guards(self, tokens: Tensor) -> Guards:
         if torch.compiler.is_exporting():

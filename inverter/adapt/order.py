@@ -13,13 +13,16 @@ TIE_ROUNDINGS = 16
 
 def direction(like: Tensor) -> Tensor:
     """A fixed vector with no pattern, as long as the last axis."""
-    return _directions(like.shape[-1], 1)[0].to(like.device, like.dtype)
+    return _directions(like, 1)[0]
 
 
-def _directions(length: int, count: int, first: int = 1) -> Tensor:
+def _directions(like: Tensor, count: int, first: int = 1) -> Tensor:
+    # Made on the device, since a copy from the host would wait for it. Only MPS lacks the float64 for that.
+    device = "cpu" if like.device.type == "mps" else like.device
+    steps = torch.arange(1, like.shape[-1] + 1, dtype=torch.float64, device=device)
     # Sines of distinct whole numbers: no whole-number mix of them cancels, so different rows don't collide.
-    steps = torch.arange(1, length + 1, dtype=torch.float64)
-    return (torch.arange(first, first + count)[:, None] * steps * steps).sin()
+    sines = (torch.arange(first, first + count, device=device)[:, None] * steps * steps).sin()
+    return sines.to(like.dtype).to(like.device)
 
 
 def pick(x: Tensor, index: Tensor) -> Tensor:
@@ -36,7 +39,7 @@ def _sketch(x: Tensor, first: int) -> Tensor:
     """(SKETCH_SIZE, batch, variates): a few numbers that stand for each row."""
     x = _precise(x)
     with without_autocast(x):
-        return (_directions(x.shape[2], SKETCH_SIZE, first).to(x) @ x.flatten(0, 1).T).view(-1, *x.shape[:2])
+        return (_directions(x, SKETCH_SIZE, first) @ x.flatten(0, 1).T).view(-1, *x.shape[:2])
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,9 @@ class Sorted:
     missing: Tensor | None
     offset: Tensor | None
     places: Tensor  # (batch, variates): where each of the caller's variates went
-    groups: Tensor | None  # (batch, variates): one number for variates that nothing tells apart; None without ties
+    groups: (
+        Tensor | None
+    )  # (batch, variates): one number for variates that nothing tells apart; None if seen to have no ties
 
     def restore(self, x: Tensor, share: bool = True) -> Tensor:
         """(batch, variates, width) back in the caller's order. With `share`, tied variates get their mean."""
@@ -111,4 +116,7 @@ def _groups(sketch: Tensor, identity: Tensor | None, tolerance: float) -> Tensor
     starts = ((sketch - _previous(sketch)).square() - (tolerance * sketch).square()).sum(dim=0) > 0
     if identity is not None:
         starts = starts | (identity != _previous(identity))
-    return None if not torch.compiler.is_compiling() and starts[:, 1:].all() else starts.cumsum(dim=1)
+    # Looking for ties would stall a GPU and split a compiled graph.
+    if starts.device.type == "cpu" and not torch.compiler.is_compiling() and starts[:, 1:].all():
+        return None
+    return starts.cumsum(dim=1)

@@ -16,6 +16,7 @@ class Batch(NamedTuple):
     clock: Tensor | None  # (batch, lookback + horizon): local time in seconds since 1970
     planned: Tensor | None  # (batch, lookback + horizon, known covariates)
     future: Tensor  # (batch, horizon, variates): the truth; NaN where missing or not a target
+    complete: bool = False  # the history is known to have no gaps
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Windows:
     clock: Tensor | None
     lookback: int
     horizon: int
+    complete: bool  # no row has a gap; kept on the host, since looking would make it wait for a GPU
 
     @property
     def variates(self) -> int:
@@ -58,6 +60,7 @@ class Windows:
             clock=None if self.clock is None else self.clock.unfold(0, span, 1)[starts],
             planned=view[starts[:, None], self.known].mT if len(self.known) else None,
             future=cut[:, self.lookback :].masked_fill(~self.is_target[chosen], torch.nan),
+            complete=self.complete,
         )
 
     def batches(self, origins: range | Tensor, tokens: int = TOKENS_PER_BATCH) -> Iterator[Batch]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from inverter.data.windows import Batch
 from inverter.forecast.linear import season_source
 from inverter.model.window import fill_gaps, steps_since_observed
 
@@ -15,10 +16,11 @@ class Baselines:
     weight: Tensor  # (horizon, lookback): ridge regression on the centred window, shared by all variates
     period: int
 
-    def forecasts(self, history: Tensor) -> list[Tensor]:
+    def forecasts(self, batch: Batch) -> list[Tensor]:
         """One (batch, horizon, variates) forecast for each of NAMES."""
         horizon, lookback = self.weight.shape
-        series = fill_gaps(history)
+        history = batch.history
+        series = fill_gaps(history, batch.complete)
         newest = lookback - 1 - steps_since_observed(history)
         mean = series.mean(dim=-1, keepdim=True)
         return [

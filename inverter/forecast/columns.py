@@ -91,6 +91,7 @@ class Columns:
             clock=None if table.times is None else wall_clock(table.index(0, len(values) + horizon), zone),
             lookback=lookback,
             horizon=horizon,
+            complete=bool(np.isfinite(values).all()),
         )
         if not windows.is_target.any():
             wanted = [name for name in self.names if self.is_target(name)]

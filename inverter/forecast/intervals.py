@@ -31,7 +31,7 @@ class Intervals:
         sizes, ages = [], []
         with evaluating(network):
             for batch in windows.to(network.device).batches(windows.sample(origins, CELLS // windows.horizon)):
-                size = (network(batch) - batch.future).abs() / _spread(batch.history)
+                size = (network(batch) - batch.future).abs() / _spread(batch)
                 sizes.append(size.masked_fill(~scored_cells(batch), torch.nan).float().cpu())
                 ages.append(steps_since_observed(batch.history).cpu())
         size = torch.cat(sizes)
@@ -51,12 +51,13 @@ class Intervals:
         below = min(int(place), len(LEVELS) - 2)
         quantiles = self.quantiles[:, below].lerp(self.quantiles[:, below + 1], place - below).to(batch.history)
         growth = _growth_at(self.growth.to(batch.history), steps_since_observed(batch.history))
-        return _spread(batch.history) * growth * quantiles[batch.ids]
+        return _spread(batch) * growth * quantiles[batch.ids]
 
 
-def _spread(history: Tensor) -> Tensor:
+def _spread(batch: Batch) -> Tensor:
     """(batch, 1, variates). For its share of gaps, a window is given the training spread, which is one."""
-    return standardise(history).scale.mT + history.isnan().to(history.dtype).mean(dim=1, keepdim=True) + SPREAD_FLOOR
+    scale = standardise(batch.history, complete=batch.complete).scale.mT
+    return scale + batch.history.isnan().to(scale.dtype).mean(dim=1, keepdim=True) + SPREAD_FLOOR
 
 
 def _growth_at(growth: Tensor, ages: Tensor) -> Tensor:

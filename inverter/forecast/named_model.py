@@ -8,6 +8,7 @@ from inverter.data.windows import Batch
 from inverter.forecast.calendar import Calendar
 from inverter.model import InvertedModel, Window
 from inverter.model.window import fill_gaps
+from inverter_variants.precision import without_autocast
 
 
 class NamedModel(nn.Module):
@@ -37,7 +38,8 @@ class NamedModel(nn.Module):
 
     def forward(self, batch: Batch, shown: Tensor | None = None) -> Tensor:
         """(batch, horizon, variates). `shown` replaces the ids for identity and cycle, to hide some in training."""
-        window, offset, cycle, effect = self.prepare(batch, shown)
+        with without_autocast(batch.history):  # the cycle and the effects go straight into the forecast
+            window, offset, cycle, effect = self.prepare(batch, shown)
         forecast = self.model.predict(window, offset)
         forecast = window.restore(forecast if cycle is None else forecast + cycle)
         return forecast if effect is None else forecast + effect
@@ -56,7 +58,7 @@ class NamedModel(nn.Module):
             history, effect = history - effect[:, :lookback], effect[:, lookback:]
             own_plan = (batch.ids[:, None] == self.known_ids).to(offset.dtype)
             offset = offset + own_plan @ F.linear(planned.to(offset.dtype), self.plan)
-        window = self.model.standardise(history)
+        window = self.model.standardise(history, batch.complete)
         if self.calendar is not None and batch.clock is not None:
             # In the window's own scale, so that the cycle follows a change of units.
             has_cycle = self.has_cycle[shown, None]

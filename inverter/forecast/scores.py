@@ -73,7 +73,7 @@ def score(
         for batch in windows.batches(origins):
             scored = scored_cells(batch)
             cells += scored.sum(dim=(0, 1))
-            for row, forecast in enumerate([network(batch), *baselines.forecasts(batch.history)]):
+            for row, forecast in enumerate([network(batch), *baselines.forecasts(batch)]):
                 size = errors(forecast, batch, scored).abs()
                 sums[row] += torch.stack([size.square().sum(dim=(0, 1)), size.sum(dim=(0, 1))])
                 if row == 0:

@@ -16,6 +16,7 @@ from inverter.model.block import Block
 from inverter.model.dropout import Dropout
 from inverter.model.tokens import Tokens
 from inverter.model.window import Window, standardise
+from inverter_variants.precision import without_autocast
 
 
 @dataclass(frozen=True)
@@ -79,14 +80,14 @@ class InvertedModel(nn.Module):
         with evaluating(self):
             return next(self.map_rows(self.standardise(x)))
 
-    def standardise(self, x: Tensor) -> Window:
+    def standardise(self, x: Tensor, complete: bool = False) -> Window:
         lookback = self.architecture.lookback
         if not isinstance(x, Tensor) or not x.is_floating_point():
             got = x.dtype if isinstance(x, Tensor) else type(x).__name__
             raise InverterError(f"Expected a floating-point tensor, got {got}.")
         if x.ndim != 3 or x.shape[1] != lookback or x.shape[0] == 0 or x.shape[2] == 0:
             raise InverterError(f"Expected a shape (batch, {lookback}, variates), none empty, got {tuple(x.shape)}.")
-        return standardise(x, self.architecture.normalize)
+        return standardise(x, self.architecture.normalize, complete)
 
     def predict(self, window: Window, offset: Tensor | None = None) -> Tensor:
         """The standardised forecast, (batch, variates, horizon)."""
@@ -100,10 +101,12 @@ class InvertedModel(nn.Module):
         tokens = self.dropout(self._embed(window, offset))
         for block in self.blocks:
             tokens = block(tokens)
-        forecast = self.head(self.norm(tokens).transpose(1, 2).flatten(2))
-        if self.linear_path is None:
-            return forecast
-        return forecast + F.linear(window.series.to(self.linear_path.dtype), self.linear_path)
+        # bf16 keeps three digits, and clean data can be forecast to more. So only the blocks run under autocast.
+        with without_autocast(tokens):
+            forecast = self.head(self.norm(tokens.to(self.head.weight.dtype)).transpose(1, 2).flatten(2))
+            if self.linear_path is None:
+                return forecast
+            return forecast + F.linear(window.series.to(self.linear_path.dtype), self.linear_path)
 
     def map_rows(self, window: Window, offset: Tensor | None = None, chunk: int | None = None) -> Iterator[Tensor]:
         """The maps, `chunk` rows at a time, as (batch, depth, rows, variates). Call it under `evaluating`."""
@@ -129,7 +132,8 @@ class InvertedModel(nn.Module):
         return window._replace(series=order.series, missing=order.missing), order
 
     def _embed(self, window: Window, offset: Tensor | None) -> Tensor:
-        tokens = self.tokens(window)
+        with without_autocast(window.series):
+            tokens = self.tokens(window)
         return tokens if offset is None else tokens + offset[:, None]
 
     def extra_repr(self) -> str:

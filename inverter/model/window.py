@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from inverter_variants.precision import widen, without_autocast
+from inverter.model.gaps import interpolate
+from inverter_variants.precision import widen
 
 
 class Window(NamedTuple):
@@ -24,15 +25,18 @@ class Window(NamedTuple):
         return forecast.mT
 
 
-def standardise(history: Tensor, normalize: bool = True) -> Window:
-    """Take (batch, time, variates). The arithmetic keeps the input's precision, so float64 survives any offset."""
+def standardise(history: Tensor, normalize: bool = True, complete: bool = False) -> Window:
+    """Take (batch, time, variates). The arithmetic keeps the input's precision, so float64 survives any offset.
+
+    `complete` promises that there are no gaps, which spares a GPU the filling.
+    """
     series = widen(history).mT.contiguous()
     missing = None
-    if _may_have_gaps(series):
+    if not complete and _may_have_gaps(series):
         missing = ~series.isfinite()
         anchor = series.detach().masked_fill(missing, -torch.inf).amax(dim=-1, keepdim=True)
         anchor = anchor.masked_fill(missing.all(dim=-1, keepdim=True), 0)
-        series = _interpolate((series - anchor).masked_fill(missing, 0), missing)
+        series = interpolate((series - anchor).masked_fill(missing, 0), missing)
     else:
         anchor = series.detach().amax(dim=-1, keepdim=True)
         series = series - anchor
@@ -47,9 +51,9 @@ def standardise(history: Tensor, normalize: bool = True) -> Window:
     return Window(series / torch.where(scale > 0, scale, 1), missing, anchor + offset, scale)
 
 
-def fill_gaps(history: Tensor) -> Tensor:
+def fill_gaps(history: Tensor, complete: bool = False) -> Tensor:
     """(batch, time, variates) -> (batch, variates, time), filled as the model fills it. An empty series gives zeros."""
-    return standardise(history, normalize=False).series
+    return standardise(history, normalize=False, complete=complete).series
 
 
 def steps_since_observed(history: Tensor) -> Tensor:
@@ -62,12 +66,3 @@ def _may_have_gaps(series: Tensor) -> bool:
     if series.device.type != "cpu" or torch.compiler.is_compiling():
         return True
     return not bool(series.detach().sum().isfinite())
-
-
-def _interpolate(series: Tensor, missing: Tensor) -> Tensor:
-    """Replace the zeros at `missing` by the mean of the observed values, weighted by 1 / distance^3."""
-    steps = torch.arange(series.shape[-1], device=series.device, dtype=series.dtype)
-    closeness = (steps[:, None] - steps).abs().clamp(min=1).pow(-3)
-    with without_autocast(series):
-        total = (~missing).to(series.dtype) @ closeness
-        return torch.where(missing, (series @ closeness) / torch.where(total > 0, total, 1), series)

@@ -66,7 +66,8 @@ def _causal(batch: Batch) -> Batch:
 
 def _errors(network: NamedModel, batch: Batch) -> Tensor:
     # An outlier in the lookback widens the forecast's scale, and would otherwise be charged again in every row.
-    error = (batch.future[:, 0] - network(batch)[:, 0]) / standardise(batch.history).scale[..., 0].clamp(min=1)
+    scale = standardise(batch.history, complete=batch.complete).scale[..., 0].clamp(min=1)
+    error = (batch.future[:, 0] - network(batch)[:, 0]) / scale
     gaps = batch.history.isnan()
     after_gap = gaps[:, -1] | (gaps.float().mean(dim=1) > 0.5)
     return error.clamp(-LARGEST, LARGEST).masked_fill(after_gap, torch.nan)

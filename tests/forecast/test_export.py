@@ -39,6 +39,14 @@ def test_onnx_matches_for_any_batch_and_any_columns(attention, patch, tmp_path):
     np.testing.assert_allclose(got[0], forecaster.forecast(wide), rtol=1e-4)
 
 
+def test_onnx_fills_the_gaps_of_a_long_lookback(tmp_path):
+    data = waves(1000) + 1e9
+    forecaster = quick_fit(data, "none", model={"lookback": 520}, calendar=False, epochs=1)
+    data.iloc[-400:-20, 0] = np.nan
+    (got,) = exported(forecaster, tmp_path).run(None, {"history": data[-520:].to_numpy()[None]})
+    np.testing.assert_allclose(got[0], forecaster.forecast(data), rtol=0, atol=1e-2)
+
+
 def test_onnx_takes_the_time_the_plan_and_a_large_offset(tmp_path):
     data = waves(1200)[["heat"]].assign(offer=np.random.default_rng(0).random(1200))
     data["heat"] += 1e9 + 5 * data["offer"] + 20 * (data.index.day_of_week >= 5)

@@ -51,6 +51,17 @@ def test_a_saved_model_gives_the_same_results(attention, patch, tmp_path):
     assert loaded.evaluate(waves(200)) == fitted.scores
 
 
+def test_a_file_saved_under_fast_arithmetic_opens_without_it(tmp_path):
+    forecaster = quick_fit(waves(), model={"dim": 64}, epochs=1)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast("cpu", torch.bfloat16):
+            forecaster.save(tmp_path / "model")
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    pd.testing.assert_frame_equal(load(tmp_path / "model").forecast(waves()), forecaster.forecast(waves()))
+
+
 def test_an_attention_that_computes_the_same_may_stand_in(forecaster, saved):
     pd.testing.assert_frame_equal(load(saved, "naive").forecast(waves()), forecaster.forecast(waves()))
     for other in ("flow", "latent", "probsparse"):

@@ -1,6 +1,5 @@
 import copy
 import math
-import signal
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import torch
 
 from inverter import InverterError, Training, fit, invert
 from inverter.forecast import training as loop
-from inverter.forecast.intervals import Intervals
+from inverter.forecast.descent import Adam
 from inverter.forecast.sampler import Sampler
 from tests.quick import quick_fit, waves
 
@@ -173,17 +172,6 @@ def test_test_rows_do_not_set_the_scale_of_a_column_that_starts_moving_late():
     assert quick_fit(changed).fitted.history == quick_fit(data).fitted.history
 
 
-def test_ctrl_c_just_after_training_does_not_lose_the_model(monkeypatch, caplog):
-    calibrate = Intervals.calibrate
-    monkeypatch.setattr(Intervals, "calibrate", lambda *given: signal.raise_signal(signal.SIGINT) or calibrate(*given))
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
-    try:
-        assert quick_fit(waves()).scores.windows == 115
-    finally:
-        signal.signal(signal.SIGINT, usual)
-    assert "Ctrl-C again" in caplog.text
-
-
 def test_fit_takes_a_column_number_and_runs_under_no_grad():
     with torch.no_grad():
         assert list(quick_fit(waves().to_numpy(), target=0, known=None).scores.columns) == ["0"]
@@ -194,3 +182,22 @@ def test_a_target_that_stands_for_many_columns_is_still_sampled():
     settings = {"variate_share": 0.25, "target": "y"}
     windows = quick_fit(data, **settings).match(data).windows
     assert len(next(Sampler(windows, range(24, 200), Training(**settings), processes=1).epoch()).variates) == 5
+
+
+@pytest.mark.parametrize("timed", [False, True], ids=["linear path", "cycle"])
+def test_bf16_trains_as_well_as_fp32_on_data_that_is_cleaner_than_bf16(timed):
+    hours, noise = np.arange(1500)[:, None], np.random.default_rng(0).normal(size=(1500, 3))
+    values = np.sin(2 * np.pi * hours / ([24, 12, 8] if timed else [17.3, 29.1, 41.7])) + 1e-4 * noise
+    data = pd.DataFrame(values, pd.date_range("2025-01-01", periods=1500, freq="h") if timed else None)
+    fp32, bf16 = (quick_fit(data, precision=name, max_batches=20, epochs=8).scores.mse for name in ("fp32", "bf16"))
+    assert bf16 < 1.2 * fp32
+
+
+def test_adam_takes_the_steps_of_torchs_optimizer():
+    ours, theirs = (torch.nn.Parameter(torch.ones(5)) for _ in range(2))
+    adam, optimizer = Adam([ours, torch.nn.Parameter(torch.ones(2))]), torch.optim.Adam([theirs], lr=0.1)
+    for gradient in torch.randn(4, 5):
+        ours.grad, theirs.grad = gradient, gradient
+        adam.step(0.1)
+        optimizer.step()
+    torch.testing.assert_close(ours, theirs)

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from inverter import InverterError, invert
 from inverter.adapt.blueprint import NAMES
@@ -85,6 +86,34 @@ def test_a_gap_is_filled_from_its_neighbours():
     torch.testing.assert_close(fill_gaps(holed), ramp.mT)
 
 
+@pytest.mark.parametrize("length", [100, 513, 1500])
+def test_a_gap_gets_the_mean_weighted_by_the_inverse_cube_of_distance(length):
+    x = torch.randn(1, length, 4, dtype=torch.float64).cumsum(dim=1)
+    x[0, 2:, 0] = x[0, :-1, 1] = x[0, 5:-5, 2] = x[0, ::3, 3] = torch.nan
+    steps = torch.arange(length, dtype=torch.float64)
+    weights = (steps[:, None] - steps).abs().clamp(min=1) ** -3
+    means = (weights @ x.nan_to_num()) / (weights @ x.isfinite().double())
+    torch.testing.assert_close(fill_gaps(x).mT, torch.where(x.isnan(), means, x), atol=1e-7, rtol=0)
+
+
+def test_filling_gaps_takes_work_in_proportion_to_the_lookback():
+    def work(length):
+        with FlopCounterMode(display=False) as counter:
+            fill_gaps(torch.full((1, length, 4), torch.nan))
+        return counter.get_total_flops()
+
+    assert work(8192) < 1.5 * 8 * work(1024)
+
+
+def test_autocast_leaves_the_head_and_the_linear_path_exact():
+    model, x = small().eval(), torch.randn(2, 12, 3)
+    torch.nn.init.normal_(model.linear_path)
+    model.blocks = torch.nn.ModuleList()
+    with torch.autocast("cpu", torch.bfloat16):
+        got = model(x)
+    assert torch.equal(got, model(x))
+
+
 @pytest.mark.parametrize("value", [0.0, 0.1, -7e8])
 def test_a_constant_variate_forecasts_its_constant(value):
     x = torch.randn(2, 12, 3)
@@ -126,9 +155,7 @@ def test_maps_follow_the_column_order_and_change_nothing(attention, patch):
     torch.testing.assert_close(model.attention_maps(x[..., order]), maps[..., order, :][..., order])
 
 
-@pytest.mark.parametrize(
-    "attention", ["naive", "xformers", "probsparse", "flow", "latent"]
-)  # here xformers runs `full`
+@pytest.mark.parametrize("attention", ["naive", "full", "probsparse", "flow", "latent"])
 def test_one_compiled_graph_serves_every_variate_count(attention):
     graphs = []
     model = small(attention, depth=1).eval()

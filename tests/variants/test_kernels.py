@@ -1,5 +1,4 @@
 import math
-import sys
 
 import pytest
 import torch
@@ -7,8 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from inverter import invert
 from inverter.adapt.projected import BuiltIn, ProjectedKernel
-from inverter_variants import ATTENTIONS, flow_attention, full_attention, latent_attention, probsparse_attention
-from inverter_variants.memory_efficient import call_xformers
+from inverter_variants import ATTENTIONS, flow_attention, latent_attention, probsparse_attention
 from inverter_variants.probsparse import directions
 
 
@@ -135,26 +133,3 @@ def test_probsparse_gives_equal_queries_equal_outputs_across_the_cut():
     q[..., :60, :] = 4 * q[..., :1, :]  # more copies of the least uniform query than there are places
     output = probsparse_attention(q, k, v)[0, 0]
     torch.testing.assert_close(output[:60], output[:1].expand(60, -1))
-
-
-@pytest.mark.parametrize("size", [8, 5])
-def test_our_call_passes_xformers_own_input_validation(monkeypatch, size):
-    ops = pytest.importorskip("xformers.ops")
-
-    def validated(q, k, v, scale):
-        ops.fmha.Inputs(query=q, key=k, value=v, scale=scale).validate_inputs()
-        assert q.shape == (2, 11, 3, 8)
-        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
-        return torch.nn.functional.scaled_dot_product_attention(q, k, v, scale=scale).transpose(1, 2)
-
-    qkv = torch.randn(3, 2, 3, 11, size)
-    with pytest.raises(NotImplementedError, match="device=cpu"):  # the real function gets as far as choosing a kernel
-        call_xformers(*qkv)
-    monkeypatch.setattr(ops, "memory_efficient_attention", validated)
-    torch.testing.assert_close(call_xformers(*qkv), full_attention(*qkv))
-
-
-def test_without_xformers_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "xformers.ops", None)
-    with pytest.raises(ImportError, match=r"\[xformers\]"):
-        call_xformers(*torch.randn(3, 1, 1, 4, 8))

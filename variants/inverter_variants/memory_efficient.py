@@ -1,23 +1,60 @@
 """xformers' memory-efficient attention on CUDA, and the same function through SDPA elsewhere."""
 
+import ctypes
+import sys
+import warnings
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, distribution
+
 from torch import Tensor
 
-from inverter_variants.full import full_attention, pad_head
+from inverter_variants.full import call_fused, full_attention
+
+NO_KERNEL = "xformers has no kernel"
+INSTEAD = "The 'full' attention computes the same function from the same weights."
 
 
-def call_xformers(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+def xformers_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    if not q.is_cuda:
+        return full_attention(q, k, v)
+    try:
+        return call_fused(call_xformers, q, k, v)
+    except NotImplementedError:
+        _require_library()
+    # Blackwell has none for fp32, in which every model is scored.
+    warnings.warn(f"{NO_KERNEL} for {q.dtype} on this GPU, so PyTorch's computes the same function.", stacklevel=1)
+    return full_attention(q, k, v)
+
+
+def call_xformers(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) -> Tensor:
+    if "xformers.ops" not in sys.modules:
+        _load_cuda_12()
     try:
         from xformers.ops import memory_efficient_attention
     except ImportError as error:
         raise ImportError(
-            "The 'xformers' attention needs the xformers extra on CUDA: pip install '.[xformers]'. "
-            "The 'full' attention computes the same function from the same weights."
+            f"On CUDA, the 'xformers' attention needs pip install 'inverter-torch[xformers]' ({error}). {INSTEAD}"
         ) from error
-
-    size = q.shape[-1]
-    q, k, v = (pad_head(x).transpose(1, 2) for x in (q, k, v))  # xformers puts tokens before heads
-    return memory_efficient_attention(q, k, v, scale=size**-0.5).transpose(1, 2)[..., :size]
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))  # xformers puts tokens before heads
+    return memory_efficient_attention(q, k, v, scale=scale).transpose(1, 2)
 
 
-def xformers_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    return call_xformers(q, k, v) if q.is_cuda else full_attention(q, k, v)
+def _load_cuda_12() -> None:
+    """xformers links the CUDA 12 runtime. The extra installs that where a torch built for CUDA 13 doesn't look."""
+    with suppress(PackageNotFoundError, OSError):
+        runtime = distribution("nvidia-cuda-runtime-cu12")
+        ctypes.CDLL(str(runtime.locate_file("nvidia/cuda_runtime/lib/libcudart.so.12")))
+
+
+def _require_library() -> None:
+    """Without its compiled library, xformers imports all the same, and then rejects every input."""
+    from xformers._cpp_lib import _cpp_library_load_exception as failure
+
+    if failure is None:
+        return
+    while failure.__cause__ is not None:
+        failure = failure.__cause__
+    remedy = "Install a build of xformers for this torch."
+    if "libcudart.so.12" in str(failure):
+        remedy = "Run pip install nvidia-cuda-runtime-cu12, and import xformers only after inverter has used it."
+    raise ImportError(f"xformers can't load its compiled library ({str(failure).splitlines()[0]}). {remedy} {INSTEAD}")
