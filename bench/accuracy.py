@@ -12,12 +12,12 @@ import cyclopts
 import torch
 
 from bench.datasets import DATASETS, Dataset
-from bench.store import RESULTS, Store, markdown
+from bench.store import RESULTS, Many, Store
 from inverter import Training, fit, invert
 from inverter.data import Table
+from inverter.speed.report import markdown
 
 LOOKBACK = 96
-Many = cyclopts.Parameter(consume_multiple=True, negative=())
 
 
 def main(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bench.store import RESULTS, Store, markdown
+from bench.store import RESULTS, Store
 from inverter import Forecaster, Training, fit, invert
 from inverter.data.synthetic import plant_break, two_groups
 from inverter.relations import blamed_names, clusters
@@ -20,6 +20,7 @@ from inverter.relations.detector import Detector
 from inverter.relations.labels import ranking_figures, z_score
 from inverter.relations.normal import score
 from inverter.relations.runs import joint_blame
+from inverter.speed.report import markdown
 
 Run = dict[str, Any]
 

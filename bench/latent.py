@@ -10,9 +10,10 @@ import numpy as np
 
 from bench.accuracy import seeded_runs
 from bench.datasets import DATASETS
-from bench.store import RESULTS, Store, markdown
+from bench.store import RESULTS, Store
 from inverter import Training
 from inverter.data import Table, read_table
+from inverter.speed.report import markdown
 
 WIDE_SETS = ("los_speed", "nyc_taxi", "PEMS08")
 ATTENTIONS = ("full", "latent", "none")

@@ -17,11 +17,12 @@ from cyclopts import App
 from torch import Tensor, nn
 
 from bench.layer_zoo import ZOO
-from bench.store import RESULTS, Store, markdown, write_json
+from bench.store import RESULTS, Store, write_json
 from inverter import InverterError, Training, fit, invert
 from inverter.adapt import Attention
 from inverter.adapt.guarded import Guarded
 from inverter.model import InvertedModel
+from inverter.speed.report import markdown
 from inverter.testing import check_attention
 
 DATA_FILE, VARIATES = "los_speed.csv.gz", 207

@@ -13,8 +13,9 @@ import cyclopts
 import numpy as np
 import torch
 
-from bench.store import RESULTS, Store, markdown
+from bench.store import RESULTS, Store
 from inverter import Training, fit, invert
+from inverter.speed.report import markdown
 
 
 def forecast_one_window(variates: int) -> None:

@@ -1,41 +1,28 @@
 """Where benchmarks keep their figures, beside the hardware and versions that gave them."""
 
 import json
-import platform
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
+import cyclopts
 
-from inverter.files import write_atomically
+from inverter.devices import choose_device
 from inverter.forecast.interrupts import DEFAULT_HANDLERS
+from inverter.speed import report
+from inverter.speed.measure import hardware
 
 # Not bench/results: a run must measure, not resume from the published figures.
 RESULTS = Path("build/results")
+Many = cyclopts.Parameter(consume_multiple=True, negative=())
 
 
-def hardware() -> dict[str, Any]:
-    info = Path("/proc/cpuinfo")
-    names = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []
-    return {
-        "cpu": names[0].split(":", 1)[1].strip() if names else platform.processor(),
-        "instructions": torch.backends.cpu.get_cpu_capability(),
-        "threads": torch.get_num_threads(),
-        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
-        "python": platform.python_version(),
-        "torch": torch.__version__,
-        "numpy": version("numpy"),
-    }
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def write_json(path: Path, content: dict[str, Any], accelerator: str = "auto") -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, (json.dumps({"hardware": hardware()} | content, indent=1) + "\n").encode())
+    report.write_json(path, {"hardware": hardware(choose_device(accelerator))} | content)
 
 
 class Store:
@@ -66,12 +53,3 @@ def _stopping_at_once() -> Iterator[None]:
     finally:
         for number, handler in usual.items():
             signal.signal(number, handler)
-
-
-def markdown(header: list[str], rows: list[list[Any]]) -> str:
-    """A table in which floats have three decimals and None is a dash."""
-
-    def cell(value: Any) -> str:
-        return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
-
-    return "\n".join("| " + " | ".join(map(cell, row)) + " |" for row in [header, ["---"] * len(header), *rows])

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import torch
 
@@ -60,10 +61,11 @@ def deterministic(device: torch.device, rehearse: Callable[[], None]) -> Iterato
     if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
         yield
         return
-    fills = torch.utils.deterministic.fill_uninitialized_memory
+    options: Any = torch.utils.deterministic
+    fills = options.fill_uninitialized_memory
     try:
         torch.use_deterministic_algorithms(True)
-        torch.utils.deterministic.fill_uninitialized_memory = False  # it would cost a launch for each new tensor
+        options.fill_uninitialized_memory = False  # it would cost a launch for each new tensor
         try:
             rehearse()
         except RuntimeError as error:
@@ -74,7 +76,7 @@ def deterministic(device: torch.device, rehearse: Callable[[], None]) -> Iterato
         yield
     finally:
         torch.use_deterministic_algorithms(False)
-        torch.utils.deterministic.fill_uninitialized_memory = fills
+        options.fill_uninitialized_memory = fills
 
 
 def _failure(device: torch.device, dtype: torch.dtype) -> str | None:

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout_the_demo_and_fit_work(source, tmp_path):
+def test_installed_outside_the_checkout_the_demo_fit_and_bench_work(source, tmp_path):
     def run(*arguments):
         environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
@@ -30,3 +30,8 @@ def test_installed_outside_the_checkout_the_demo_and_fit_work(source, tmp_path):
     assert made >= {"data.csv", "model.safetensors", "forecast.png", "relations.png", "anomalies.png"}
     scores = json.loads(run("site/bin/inverter", "fit", "demo/data.csv", "--out", "again", "--epochs", "1", "--json"))
     assert scores["mse"] < scores["baselines"]["last"]["mse"]
+
+    if source == "wheel":
+        (tmp_path / "mine.py").write_text("import torch\ndef layer(dim): return torch.nn.MultiheadAttention(dim, 8)\n")
+        assert "| mine:layer |" in run("site/bin/inverter", "bench", "--quick", "mine:layer")
+        assert {path.suffix for path in (tmp_path / "inverter-bench").iterdir()} == {".json", ".png"}

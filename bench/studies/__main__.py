@@ -6,9 +6,10 @@ from pathlib import Path
 import cyclopts
 import pandas as pd
 
-from bench.store import RESULTS, Store, markdown
+from bench.store import RESULTS, Store
 from bench.studies.trials import STUDIES
 from inverter.plots.canvas import canvas
+from inverter.speed.report import markdown
 
 KEYS = ["data", "row", "column"]
 BASELINES = ["linear", "last"]

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from bench.layer_zoo import ZOO
-from bench.speed.measure import DEVICE, peak_bytes
 from bench.studies.lab import Task, task
 from bench.studies.models import NeuralForecast, Rewired, arrangement
 from inverter import Reading, Training, invert
@@ -24,6 +23,7 @@ from inverter.forecast.named_model import NamedModel
 from inverter.forecast.sampler import Sampler
 from inverter.model.block import Block
 from inverter.model.network import evaluating
+from inverter.speed.measure import peak_bytes
 
 TOKENS = ("time", "variate")
 FOLDS = 5
@@ -106,7 +106,7 @@ def sampling(folder: Path) -> Iterator[Trial]:
         windows = data.windows.to(fitted.network.device)
         draw = next(Sampler(windows, range(job.lookback, fitted.span.split.train), training, 1).epoch())
         batch, network = windows.batch(draw.origins, draw.variates), fitted.network.train()
-        held = peak_bytes(lambda: network(batch).sum().backward())
+        held = peak_bytes(lambda: network(batch).sum().backward(), network.device)
         return job.score(fitted) | {"CPU seconds": taken, "peak MiB of a step": held / 2**20}
 
     for share in (0.1, 0.2, 0.5, 1.0):

@@ -8,7 +8,7 @@ import torch
 from cyclopts import Parameter
 
 from inverter.cli.commands import Accelerator
-from inverter.cli.output import emit_table
+from inverter.cli.output import emit_table, make_folder
 from inverter.devices import choose_device
 from inverter.errors import InverterError
 from inverter.forecast.settings import Training
@@ -74,8 +74,8 @@ def demo(
 
 def _prepare(folder: Path, header: str) -> None:
     """The demo's file names are common ones, so it replaces them only in a folder that it wrote itself."""
+    make_folder(folder)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         taken = [name for name in FILES if (folder / name).exists()]
         ours = "data.csv" in taken and (folder / "data.csv").read_bytes().startswith(header.encode())
     except OSError as error:

@@ -40,6 +40,13 @@ def check_outputs(inputs: Iterable[Path | None], *outputs: Path | None, plot: Pa
         picture_format(plot)
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InverterError(f"Can't use the folder {folder}: {error.strerror}. Choose another --out.") from error
+
+
 def unused_name(stem: str, suffix: str) -> Path:
     """In the current folder. A name that the user didn't choose must not replace a file."""
     path, number = Path(stem + suffix), 1

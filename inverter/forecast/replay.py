@@ -58,7 +58,7 @@ def _output(mixers: nn.ModuleList, tokens: Tensor) -> Tensor:
 @contextmanager
 def _exact_products() -> Iterator[None]:
     """torch.set_float32_matmul_precision, which people call for TF32, lets some CPUs round as well."""
-    products = torch.backends.mkldnn.matmul
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     usual, products.fp32_precision = products.fp32_precision, "ieee"
     try:
         yield

@@ -10,7 +10,7 @@ def attention_flops(attention: str, tokens: int, dim: int, heads: int) -> int | 
     return {
         **dict.fromkeys(("full", "naive", "xformers"), 4 * tokens**2 * dim),
         "probsparse": 8 * min(sample_size(tokens), tokens) * tokens * dim,
-        "flow": 4 * tokens * dim**2 // heads,
+        **dict.fromkeys(("flow", "latent"), 4 * tokens * dim**2 // heads),
         "none": 0,
     }.get(attention)
 

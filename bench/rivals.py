@@ -7,8 +7,8 @@ from importlib.metadata import version
 import torch
 from torch import Tensor, nn
 
-from bench.speed.curve import DEPTH, DIM, HEADS, STEPS
 from inverter import invert
+from inverter.speed.settings import DEPTH, DIM, HEADS, STEPS
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,13 @@ class Stock(nn.Module):
         return self.layers(((x - mean) / scale).mT).mT * scale + mean
 
 
-def ours(variates: int, alike: bool) -> Contestant:
+def ours(attention: str, alike: bool) -> Contestant:
     if alike:
-        model = invert(lookback=STEPS, horizon=STEPS, dim=DIM, depth=DEPTH, heads=HEADS, dropout=0, linear_path=False)
+        model = invert(
+            attention, lookback=STEPS, horizon=STEPS, dim=DIM, depth=DEPTH, heads=HEADS, dropout=0, linear_path=False
+        )
     else:
-        model = invert(lookback=STEPS, horizon=STEPS, dim=DIM, depth=DEPTH)
+        model = invert(attention, lookback=STEPS, horizon=STEPS, dim=DIM, depth=DEPTH)
     shape = model.architecture
     extra = ", a linear path" if shape.linear_path else ""
     return Contestant(

@@ -1,1 +1,0 @@
-"""What the scaling and peer benchmarks share."""
