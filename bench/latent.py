@@ -17,7 +17,7 @@ from inverter.speed.report import markdown
 
 WIDE_SETS = ("los_speed", "nyc_taxi", "PEMS08")
 ATTENTIONS = ("full", "latent", "none")
-PARTNER_COUNTS, LAG = (8, 32, 128, 256), 12
+PARTNER_COUNTS, LAG = (8, 32, 128), 12
 
 
 def main(*, data: Path, seeds: int = 3, out: Path = RESULTS / "latent.json") -> None:

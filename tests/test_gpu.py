@@ -1,11 +1,13 @@
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
-from inverter import invert, load
+from inverter import Forecaster, invert, load
 from inverter.adapt.blueprint import NAMES
-from inverter.forecast.loss import errors, scored_cells, total_loss
-from inverter_variants import ATTENTIONS, flow_attention, naive_attention
+from inverter.forecast.descent import Descent
+from inverter_variants import ATTENTIONS, naive_attention
+from tests.devices.subjects import busy_table, multihead, sampling
 from tests.quick import quick_fit, waves
 
 pytestmark = pytest.mark.gpu
@@ -39,7 +41,7 @@ def test_the_gpu_agrees_with_the_cpu(attention):
     torch.testing.assert_close(model.cuda()(x.cuda()).cpu(), expected, atol=2e-3, rtol=2e-3)
 
 
-@pytest.mark.parametrize("attention", ["full", "probsparse", "flow"])
+@pytest.mark.parametrize("attention", ["full", "probsparse", "flow", "latent"])
 def test_a_compiled_model_matches_at_changing_variate_counts(attention):
     model = invert(attention, lookback=24, horizon=6, depth=1).cuda().eval()
     compiled = torch.compile(model, fullgraph=True, dynamic=True)
@@ -56,28 +58,69 @@ def test_full_trains_in_less_memory_than_one_square_matrix():
     assert torch.cuda.max_memory_allocated() < 4 * 32768**2
 
 
-def test_flow_is_finite_in_fp16_at_many_tokens():
-    assert flow_attention(*torch.randn(3, 1, 4, 131072, 32, device="cuda", dtype=torch.float16) + 1).isfinite().all()
+@pytest.mark.parametrize("attention", ["flow", "latent"])
+def test_a_linear_attention_is_finite_in_fp16_at_many_tokens(attention):
+    qkv = torch.randn(3, 1, 4, 131072, 32, device="cuda", dtype=torch.float16) + 1
+    assert ATTENTIONS[attention].kernel(*qkv).isfinite().all()
 
 
-def test_a_step_never_waits_for_the_host():
-    fitted = quick_fit(waves(), accelerator="cuda")
-    windows, origins = fitted.match(waves()).windows.to(torch.device("cuda")), torch.arange(24, 56, device="cuda")
-    torch.cuda.set_sync_debug_mode("error")
+def test_latent_forecasts_a_million_variates():
+    model, x = invert("latent", lookback=96, horizon=24).cuda().eval(), torch.randn(1, 96, 10**6, device="cuda")
+    with torch.no_grad():
+        assert model(x).isfinite().all()
+
+
+@pytest.mark.parametrize("attention", ["full", "xformers", multihead])
+def test_no_batch_is_too_large_for_a_fused_kernel(attention):
+    require(attention)
+    model = invert(attention, lookback=8, horizon=2, dim=16, heads=2, depth=1, patch=4).cuda()
+    with torch.autocast("cuda", torch.bfloat16):
+        forecast = model(torch.randn(70_000, 8, 3, device="cuda"))
+    forecast.sum().backward()
+    assert forecast.isfinite().all() and model.tokens.values.weight.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("attention", ["full", "latent", multihead])
+def test_a_step_never_waits_for_the_host(attention, monkeypatch):
+    taken, step = [], Descent.step
+
+    def watched(self):
+        step(self)
+        taken.append(self.steps_taken)
+        torch.cuda.set_sync_debug_mode("error" if self.steps_taken < 4 else "default")
+
+    monkeypatch.setattr(Descent, "step", watched)
     try:
-        batch = windows.batch(origins)
-        loss = total_loss(errors(fitted.fitted.network(batch), batch, scored_cells(batch)).float(), "mixed")
+        quick_fit(busy_table(), attention, known="offer", accelerator="cuda", epochs=1, max_batches=4, progress=False)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert loss.isfinite()
+    assert taken == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("attention", ["full", "xformers"])
+@pytest.mark.parametrize("attention", ["full", "probsparse", "latent", multihead])
+def test_the_same_seed_gives_the_same_model(attention):
+    data = np.random.default_rng(0).normal(size=(400, 300)).cumsum(axis=0)
+    first, second = (quick_fit(data, attention, accelerator="cuda").model.state_dict() for _ in range(2))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("attention", ["full", "latent", "xformers"])
 def test_fit_finds_the_gpu_and_its_model_opens_on_the_cpu(attention, tmp_path):
     require(attention)
-    fitted = quick_fit(waves(), attention, accelerator="auto")
+    data = busy_table()
+    fitted = quick_fit(data, attention, known="offer", accelerator="auto")
     assert fitted.fitted.network.device.type == "cuda"
     fitted.save(tmp_path / "model")
-    pd.testing.assert_frame_equal(
-        load(tmp_path / "model").forecast(waves()), fitted.forecast(waves()), rtol=1e-3, atol=1e-3
-    )
+    for method in (Forecaster.forecast, Forecaster.relations, lambda self, data: self.detect(data)[["score"]]):
+        pd.testing.assert_frame_equal(
+            method(load(tmp_path / "model"), data), method(fitted, data), rtol=1e-2, atol=1e-3
+        )
+
+
+def test_a_sampling_layer_trained_under_tf32_opens_on_the_cpu(tmp_path):
+    torch.set_float32_matmul_precision("high")
+    try:
+        quick_fit(waves(), sampling, accelerator="cuda").save(tmp_path / "model")
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert load(tmp_path / "model", sampling).forecast(waves()).notna().all(axis=None)

@@ -16,7 +16,7 @@ from inverter.adapt.maps import MapSource, read_map
 from inverter.adapt.mixer import Mixer
 from inverter.adapt.seeding import seeded
 from inverter.errors import InverterError
-from inverter_variants.full import GRID_LIMIT, in_parts
+from inverter_variants.full import GRID_LIMIT, in_parts, is_exporting
 
 TOKENS_PER_MAP_PASS = 2048
 MOST_WINDOWS = GRID_LIMIT // 32  # the layer may call a fused kernel, with up to that many heads
@@ -49,7 +49,7 @@ class Guarded(Mixer):
         return in_parts(read, max(TOKENS_PER_MAP_PASS // count, 1), tokens, rows)
 
     def guards(self, tokens: Tensor) -> Guards:
-        if torch.compiler.is_exporting():
+        if is_exporting():
             return self._guards_so_far()
         case = (tokens.shape[1], self.training, tokens.device)
         if case not in self.examined:

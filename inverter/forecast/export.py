@@ -115,7 +115,7 @@ def _matches(content: bytes, module: InUnits) -> bool:
         (got,) = runtime.run(None, {name: x.numpy() for name, x in inputs.items()})
         with torch.no_grad():
             expected = module(**inputs)
-        limit = TOLERANCE * module.scale[inputs["columns"]].numpy()
-        if not np.allclose(got, expected.numpy(), rtol=0, atol=limit, equal_nan=True):
+        limit = TOLERANCE * module.scale[inputs["columns"]].double().numpy()
+        if not np.allclose(got / limit, expected.numpy() / limit, rtol=0, atol=1, equal_nan=True):
             return False
     return True

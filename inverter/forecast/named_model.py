@@ -64,6 +64,6 @@ class NamedModel(nn.Module):
             has_cycle = self.has_cycle[shown, None]
             cycle = F.embedding(self.calendar.slot(batch.clock), (F.embedding(shown, self.cycles) * has_cycle).T).mT
             rest = window.series.to(cycle.dtype) - cycle[..., :lookback]
-            window = window._replace(series=rest)
+            window = Window(rest, window.missing, window.mean, window.scale)
             cycle = cycle[..., lookback:] + has_cycle * F.linear(rest, self.cycle_path)
         return window, offset.to(self.model.head.weight.dtype), cycle, effect

@@ -129,7 +129,7 @@ class InvertedModel(nn.Module):
 
     def _sort(self, window: Window, offset: Tensor | None) -> tuple[Window, Sorted]:
         order = sort_variates(window.series, window.missing, offset)
-        return window._replace(series=order.series, missing=order.missing), order
+        return Window(order.series, order.missing, window.mean, window.scale), order
 
     def _embed(self, window: Window, offset: Tensor | None) -> Tensor:
         with without_autocast(window.series):

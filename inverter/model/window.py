@@ -10,7 +10,10 @@ from inverter_variants.precision import widen
 
 
 class Window(NamedTuple):
-    """`series` and `missing` are (batch, variates, time); the rest are (batch, variates, 1)."""
+    """`series` and `missing` are (batch, variates, time); the rest are (batch, variates, 1).
+
+    Build a new one in place of `_replace`, whose result torch.compile 2.11 loses at a graph break.
+    """
 
     series: Tensor
     missing: Tensor | None  # None when the window is known to be complete

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from bench import layers, thuml_style
-from inverter import load
+from inverter import InverterError, load
 from inverter.adapt.guarded import Guarded
 from inverter.testing import assert_attention
-from tests.adapt.layers import Plain, TokenBatchNorm, from_zoo, package, with_positions
+from tests.adapt.layers import Masked, Plain, TokenBatchNorm, from_zoo, package, with_positions
 from tests.properties import assert_same, check_all, history, small_model
 from tests.quick import quick_fit, waves
 
@@ -48,6 +48,14 @@ def test_the_cost_benchmark_compares_with_the_same_function(name):
     twin = layers.unwrapped(model, layers.BY_HAND[name])
     assert not any(isinstance(part, Guarded) for part in twin.modules())
     assert_same(twin(x), model(x), "calling by hand gives another forecast")
+
+
+def test_a_compiled_model_examines_its_layer_at_each_new_count():
+    model = small_model(lambda: Masked(torch.ge, above=20), depth=1)
+    compiled = torch.compile(model, backend="eager")
+    assert compiled(history(2, 6)).isfinite().all()
+    with pytest.raises(InverterError, match="causal at 30"):
+        compiled(history(2, 30))
 
 
 def test_a_wrapped_layer_compiles_to_one_graph_once_the_count_is_known():

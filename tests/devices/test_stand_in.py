@@ -13,30 +13,15 @@ from inverter.forecast.descent import Descent
 from inverter.forecaster import Forecaster
 from tests.adapt.layers import Plain
 from tests.devices.stand_in import standing_in
+from tests.devices.subjects import busy_table, multihead, sampling
 from tests.quick import quick_fit, waves
 
 BRIEF = {"accelerator": "auto", "epochs": 1, "max_batches": 3}
 
 
-def multihead():
-    return nn.MultiheadAttention(16, 2)
-
-
-def sampling():
-    return Plain(16, before=lambda x: x * torch.rand(x.shape[1:], device=x.device))
-
-
 def rounding():
     """As TF32 does, only more."""
     return Plain(16, after=lambda y: y * 1.01 if y.is_cuda else y)
-
-
-def busy_table():
-    """With gaps, a weekly cycle and a known covariate, whose plan fills the last rows."""
-    data = waves(900).assign(offer=np.random.default_rng(0).random(900))
-    data["heat"] += 20 * (data.index.day_of_week >= 5) + 5 * data["offer"]
-    data.iloc[100:110, 0] = data.iloc[-6:, :3] = np.nan
-    return data
 
 
 def steps_of(stand_in, monkeypatch):

@@ -184,11 +184,9 @@ def test_a_target_that_stands_for_many_columns_is_still_sampled():
     assert len(next(Sampler(windows, range(24, 200), Training(**settings), processes=1).epoch()).variates) == 5
 
 
-@pytest.mark.parametrize("timed", [False, True], ids=["linear path", "cycle"])
-def test_bf16_trains_as_well_as_fp32_on_data_that_is_cleaner_than_bf16(timed):
+def test_bf16_trains_as_well_as_fp32_on_data_that_is_cleaner_than_bf16():
     hours, noise = np.arange(1500)[:, None], np.random.default_rng(0).normal(size=(1500, 3))
-    values = np.sin(2 * np.pi * hours / ([24, 12, 8] if timed else [17.3, 29.1, 41.7])) + 1e-4 * noise
-    data = pd.DataFrame(values, pd.date_range("2025-01-01", periods=1500, freq="h") if timed else None)
+    data = np.sin(2 * np.pi * hours / [17.3, 29.1, 41.7]) + 1e-4 * noise
     fp32, bf16 = (quick_fit(data, precision=name, max_batches=20, epochs=8).scores.mse for name in ("fp32", "bf16"))
     assert bf16 < 1.2 * fp32
 

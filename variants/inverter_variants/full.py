@@ -10,9 +10,14 @@ from torch import Tensor
 GRID_LIMIT = 65_535  # of a CUDA launch, along the axes that fused kernels give to the batch and the heads
 
 
+def is_exporting() -> bool:
+    """torch 2.11's own function also says yes under torch.compile."""
+    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
+
+
 def in_parts(function: Callable[..., Tensor], most: int, *batches: Tensor) -> Tensor:
     """`function` on at most `most` entries of the batch at a time."""
-    if torch.compiler.is_exporting() or batches[0].shape[0] <= most:
+    if is_exporting() or batches[0].shape[0] <= most:
         return function(*batches)
     return torch.cat([function(*part) for part in zip(*(batch.split(most) for batch in batches), strict=True)])
 
