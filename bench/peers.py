@@ -129,7 +129,7 @@ def _step(contestant: Contestant, x: torch.Tensor, mode: str, precision: str) ->
     contestant.model.to(x.device).train(mode != "infer")
     if mode == "infer":
         return torch.no_grad()(forward)
-    return training_step(contestant.model, lambda: F.mse_loss(forward(), x))
+    return training_step(contestant.model, lambda: F.mse_loss(forward().float(), x))
 
 
 def _fit_step(model: Any, x: torch.Tensor, precision: str) -> Work:

@@ -1,10 +1,6 @@
 """xformers' memory-efficient attention on CUDA, and the same function through SDPA elsewhere."""
 
-import ctypes
-import sys
 import warnings
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, distribution
 
 from torch import Tensor
 
@@ -27,8 +23,6 @@ def xformers_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 def call_xformers(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) -> Tensor:
-    if "xformers.ops" not in sys.modules:
-        _load_cuda_12()
     try:
         from xformers.ops import memory_efficient_attention
     except ImportError as error:
@@ -37,13 +31,6 @@ def call_xformers(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) -
         ) from error
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))  # xformers puts tokens before heads
     return memory_efficient_attention(q, k, v, scale=scale).transpose(1, 2)
-
-
-def _load_cuda_12() -> None:
-    """xformers links the CUDA 12 runtime. The extra installs that where a torch built for CUDA 13 doesn't look."""
-    with suppress(PackageNotFoundError, OSError):
-        runtime = distribution("nvidia-cuda-runtime-cu12")
-        ctypes.CDLL(str(runtime.locate_file("nvidia/cuda_runtime/lib/libcudart.so.12")))
 
 
 def _require_library() -> None:
@@ -56,5 +43,5 @@ def _require_library() -> None:
         failure = failure.__cause__
     remedy = "Install a build of xformers for this torch."
     if "libcudart.so.12" in str(failure):
-        remedy = "Run pip install nvidia-cuda-runtime-cu12, and import xformers only after inverter has used it."
+        remedy = "Run pip install nvidia-cuda-runtime-cu12, or put its lib folder on LD_LIBRARY_PATH if you have."
     raise ImportError(f"xformers can't load its compiled library ({str(failure).splitlines()[0]}). {remedy} {INSTEAD}")
