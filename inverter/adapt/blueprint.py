@@ -34,6 +34,8 @@ def make_blueprint(attention: Attention, dim: int | None, heads: int | None) -> 
     width, count = sizes.dim, sizes.heads
     if attention == "none":
         return Blueprint(attention, width, count, lambda: None)
-    sizes.require_whole_heads()
     variant = ATTENTIONS[attention]
+    if heads is None and variant.heads is not None and width % variant.heads == 0:
+        count = variant.heads
+    sizes.require_whole_heads()
     return Blueprint(attention, width, count, lambda: BuiltIn(variant, width, count), map_kind=variant.map_kind)

@@ -37,7 +37,7 @@ def invert(
         lookback: Time steps in.
         horizon: Time steps out.
         dim: The token width. By default a module's own width, and otherwise 128.
-        heads: Heads of a built-in attention or a kernel.
+        heads: Heads of a built-in attention or a kernel: 4 by default, and 8 for "latent".
         depth: Blocks.
         ff_dim: The FFN's hidden width; `dim` by default.
         dropout: The rate on tokens and in the FFN. Attention weights get none.

@@ -20,7 +20,7 @@ log = logging.getLogger("inverter")
 TOKENS = {"cpu": 512, "cuda": 32_768}
 SHARES = {"train": 2, "infer": 1}  # of the budget
 PATIENCE = 0.25  # of the budget, for one answer
-PLOT_SECONDS = 1.0
+PLOT_SECONDS, EXIT_SECONDS = 1.0, 1.0
 OUT_OF_TIME = "the time budget ran out"
 
 
@@ -37,13 +37,15 @@ class Run:
         try:
             self._start()
             settings = self.sweep.settings(self.facts["precision"])
-            self.deadline -= PLOT_SECONDS * len({(setting.precision, setting.compiled) for setting in settings})
+            self.deadline -= EXIT_SECONDS + PLOT_SECONDS * len(
+                {(setting.precision, setting.compiled) for setting in settings}
+            )
             for place, setting in enumerate(settings):
                 # What one setting leaves unused goes to those after it.
                 share = SHARES[setting.mode] / sum(SHARES[later.mode] for later in settings[place:])
                 yield from self._compare(setting, until=time.monotonic() + share * self._left())
         finally:
-            self.worker.stop()
+            self.worker.stop(EXIT_SECONDS)
 
     @property
     def has_cells(self) -> bool:
@@ -164,7 +166,10 @@ class Run:
             raise
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        return self.worker.call(min(self._left(), PATIENCE * self.limits.budget), method, *arguments)
+        patience = self._left()
+        if not self.comparisons[-1].setting.compiled:  # compiling takes as long as it takes
+            patience = min(patience, PATIENCE * self.limits.budget)
+        return self.worker.call(patience, method, *arguments)
 
     def _left(self) -> float:
         return self.deadline - time.monotonic()

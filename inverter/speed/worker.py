@@ -50,11 +50,13 @@ class Worker:
             raise answer
         return answer
 
-    def stop(self) -> None:
+    def stop(self, seconds: float = 0) -> None:
+        """Give it `seconds` to clean up after itself."""
         if self._process is not None:
+            self._pipe.close()
+            self._process.join(seconds)
             self._process.kill()
             self._process.join()
-            self._pipe.close()
             self._process = None
 
 
@@ -62,7 +64,7 @@ def _serve(pipe: "Connection", names: Sequence[str], sweep: Sweep) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports, and then ends this process
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a layer prints is no part of the table
     cells = None
-    with suppress(EOFError, BrokenPipeError):
+    with suppress(EOFError, ConnectionError):
         while True:
             method, arguments = pipe.recv()
             try:

@@ -80,6 +80,11 @@ def test_gaps_spoil_nothing_and_an_empty_variate_gets_no_forecast(attention, pat
     assert all(p.grad.isfinite().all() for p in [x, *model.parameters()])
 
 
+def test_latent_takes_more_heads_unless_told_otherwise_or_they_do_not_fit():
+    cases = [("full", {}), ("latent", {}), ("latent", {"heads": 2}), ("latent", {"dim": 12})]
+    assert [invert(name, lookback=4, horizon=2, **sizes).architecture.heads for name, sizes in cases] == [4, 8, 2, 4]
+
+
 def test_a_gap_is_filled_from_its_neighbours():
     ramp = torch.arange(9.0).view(1, 9, 1)
     holed = ramp.clone().index_fill(1, torch.tensor([4]), torch.nan)

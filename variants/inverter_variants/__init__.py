@@ -20,13 +20,14 @@ class Variant:
     """A kernel, and the rows of the matrix `W` for which `kernel(q, k, v) == W @ v`.
 
     `folded(tokens, to_qkv, to_out, heads)` is the kernel together with its projections, in a form that is cheaper once
-    the tokens outnumber their width.
+    the tokens outnumber their width. `heads` is its best number of heads, if that is not the usual one.
     """
 
     kernel: Kernel
     weights: Callable[[Tensor, Tensor, slice], Tensor]
     map_kind: str = "exact"
     folded: Callable[[Tensor, nn.Linear, nn.Linear, int], Tensor] | None = None
+    heads: int | None = None
 
 
 ATTENTIONS = {
@@ -34,7 +35,7 @@ ATTENTIONS = {
     "naive": Variant(naive_attention, softmax_weights),
     "probsparse": Variant(probsparse_attention, probsparse_weights),
     "flow": Variant(flow_attention, flow_weights, map_kind="implied"),
-    "latent": Variant(latent_attention, latent_weights, map_kind="implied", folded=latent_layer),
+    "latent": Variant(latent_attention, latent_weights, map_kind="implied", folded=latent_layer, heads=8),
     "xformers": Variant(xformers_attention, softmax_weights),
 }
 
