@@ -35,6 +35,14 @@ def test_etth1_beats_the_paper_and_shrugs_off_hidden_cells(real_data, tmp_path, 
     assert load(model).evaluate(holed).mse < 1.05 * scores["mse"]
 
 
+def test_latent_is_within_a_percent_of_full_on_the_taxi_routes(real_data, tmp_path, monkeypatch, capsys):
+    data = (real_data / "nyc_taxi.csv.xz").resolve()
+    monkeypatch.chdir(tmp_path)
+    main(["fit", str(data), "--attention", "latent", "--json"])
+    assert json.loads(capsys.readouterr().out)["mse"] <= 1.01 * 0.534
+    assert load("nyc_taxi.safetensors").model.attention_name == "latent"
+
+
 @pytest.mark.parametrize(
     ("name", "flags", "first", "columns"),
     [
