@@ -42,12 +42,12 @@ def run_sweep(names: Sequence[str], sweep: Sweep, out: Path) -> None:
     try:
         with closing(run.measure()) as progress:
             for _ in progress:
-                if run.has_cells:
+                if run.measured:
                     report.write_json(out, run.record())
     finally:
         if run.comparisons:
             _show(run, out)
-    if not run.has_cells:
+    if not run.measured:
         raise InverterError("Nothing could be measured. The table's notes say why.")
 
 

@@ -38,7 +38,7 @@ class Shape:
     dim: int | None = None
     """The token width."""
     heads: int | None = None
-    """Attention heads."""
+    """Attention heads: 4, or 8 for latent."""
     depth: int | None = None
     """Blocks."""
     dropout: float | None = None

@@ -2,8 +2,11 @@
 
 import logging
 import os
+import threading
+from contextlib import suppress
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor, distributed, nn
 
@@ -13,6 +16,7 @@ from inverter.forecast.settings import Training
 
 # How many tasks srun, Open MPI, MPICH or jsrun started. SLURM_NTASKS says only how many a job may start.
 TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "JSM_NAMESPACE_SIZE")
+FIRST_PID = "INVERTER_FIRST_PID"
 
 
 class Processes:
@@ -45,6 +49,11 @@ class Distributed(Processes):
 
         logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
         launched = "LOCAL_WORLD_SIZE" in os.environ or any(os.environ.get(name, "1") != "1" for name in TASK_COUNTS)
+        self._done = threading.Event()
+        if not is_helper():
+            os.environ[FIRST_PID] = str(os.getpid())
+        elif FIRST_PID in os.environ:
+            threading.Thread(target=self._follow, args=[int(os.environ[FIRST_PID])], daemon=True).start()
         try:
             self._fabric = Fabric(
                 accelerator=kind,
@@ -81,7 +90,17 @@ class Distributed(Processes):
         return False
 
     def meet(self) -> None:
+        self._done.set()
         distributed.barrier(self._hosts)
+
+    def _follow(self, first: int) -> None:
+        """End with the process that started this one. Fabric would leave it waiting for half an hour."""
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(first)
+            while process.status() != psutil.STATUS_ZOMBIE:
+                if self._done.wait(1):
+                    return
+        os._exit(1)
 
 
 def launch(training: Training, dtype: torch.dtype) -> Processes:

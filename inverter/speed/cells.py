@@ -48,17 +48,19 @@ class Kernel(nn.Module):
 class Cells:
     """Holds each back end's model, and its step at the current variate count, so that they can take turns."""
 
-    def __init__(self, names: Sequence[str], sweep: Sweep) -> None:
-        self.device = _device(sweep.accelerator)
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep, self.device = sweep, _device(sweep.accelerator)
         self.step_seconds = sweep.limits().step_seconds
-        self.models, self.size = build_models(names, sweep)
+        self.models: dict[str, InvertedModel] = {}
         self.subjects: dict[str, tuple[nn.Module, Runner]] = {}
         self.steps: dict[str, Work] = {}
         self.errors: dict[tuple[str, int, Setting], float | None] = {}
         self.setting: Setting | None = None
         self.matmul_flops = 0
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, names: Sequence[str]) -> dict[str, Any]:
+        """Build the models, and say what the run will be on and at which size."""
+        self.models, size = build_models(names, self.sweep)
         # CUDA reports running out of memory. An operating system may kill the process instead, so stay well clear.
         memory = min(psutil.virtual_memory().available / 2, MOST_HOST_BYTES)
         if self.device.type == "cuda":
@@ -68,8 +70,8 @@ class Cells:
             "hardware": hardware(self.device),
             "precision": choose_precision("auto", self.device),
             "memory_bytes": memory,
-            "size": self.size._asdict(),
-            "labels": {name: label(name, model, self.size) for name, model in self.models.items()},
+            "size": size._asdict(),
+            "labels": {name: label(name, model, size) for name, model in self.models.items()},
         }
 
     def begin(self, setting: Setting, threads: int) -> int:
@@ -121,6 +123,8 @@ class Cells:
             if self.device.type != "cuda":
                 raise CurveEnded("xformers has no CPU kernel")
             warnings.filterwarnings("error", NO_KERNEL)  # or `full` would be timed under its name
+        if name not in self.models:  # in a process that took over from a lost one
+            self.models |= build_models([name], self.sweep)[0]
         model = copy.deepcopy(self.models[name]).to(self.device)
         subject: nn.Module = model
         if setting.scope == "attention":
@@ -131,10 +135,10 @@ class Cells:
         return subject, torch.compile(subject, dynamic=True, fullgraph=model.built_in) if setting.compiled else subject
 
     def _input(self, model: InvertedModel, subject: nn.Module, setting: Setting, batch: int, variates: int) -> Tensor:
-        if isinstance(subject, Kernel):
-            shape = (batch, variates, 3, self.size.heads, self.size.dim // self.size.heads)
-            return torch.randn(shape, device=self.device, dtype=DTYPES[setting.precision])
         sizes = model.architecture
+        if isinstance(subject, Kernel):
+            shape = (batch, variates, 3, sizes.heads, sizes.dim // sizes.heads)
+            return torch.randn(shape, device=self.device, dtype=DTYPES[setting.precision])
         window = (sizes.lookback, variates) if setting.scope == "model" else (variates, sizes.dim)
         return torch.randn(batch, *window, device=self.device, dtype=model.head.weight.dtype)
 

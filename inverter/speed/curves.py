@@ -13,7 +13,6 @@ Cell = dict[str, Any]
 FIT_FROM = 512  # below it, the work per token hides the growth of attention
 # The signs of noise, and how large a share of a setting may show one.
 SLOW_MATMUL, WIDE_SPREAD, BUSY_CORES, TOLERATED = 0.8, 0.25, 0.25, 0.25
-IMPOSSIBLE_SHARE = 1.05
 
 
 def median_seconds(cell: Cell) -> float:
@@ -47,11 +46,13 @@ class Curve:
     def overtakes(self, other: "Curve") -> int | None:
         """The smallest count from which it is faster wherever both were measured, with quartiles that don't overlap."""
         theirs, found = {cell["variates"]: cell for cell in other.cells}, None
-        for cell in reversed(self.cells):
-            if cell["variates"] in theirs:
-                if cell["seconds"]["high"] >= theirs[cell["variates"]]["seconds"]["low"]:
-                    break
-                found = cell["variates"]
+        ours = [cell for cell in self.cells if cell["variates"] in theirs]
+        if len(ours) < 2 or self.label != self.attention:  # too little to go on, or a model of another size
+            return None
+        for cell in reversed(ours):
+            if cell["seconds"]["high"] >= theirs[cell["variates"]]["seconds"]["low"]:
+                break
+            found = cell["variates"]
         return found
 
 
@@ -93,7 +94,7 @@ class Comparison:
             reasons.append(f"the quartiles of many cells lie over {WIDE_SPREAD:.0%} apart")
         # Elsewhere a fused kernel may use faster units than the plain product does.
         plain = self.on_cpu and self.setting.precision == "fp32"
-        if plain and any((self.share(cell) or 0) > IMPOSSIBLE_SHARE for cell in cells):
+        if plain and any((self.share(cell) or 0) > 1 for cell in cells):
             reasons.append("a step seemed to beat the matmul rate")
         return reasons
 

@@ -54,9 +54,9 @@ class Sweep:
     dim: int | None = None
     """The token width. By default 256, or your layer's if it has a width of its own."""
     heads: int | None = None
-    """Attention heads. By default 8."""
+    """Attention heads. By default 8, or your layer's if it has a number of its own."""
     lookback: int = STEPS
-    """Time steps in. By default 96, which is also the horizon."""
+    """Time steps in. By default 96. The horizon is always 96."""
     batch: int | None = None
     """Windows in a step. By default enough for 512 tokens, or for 32,768 on a GPU."""
     max_variates: int | None = None

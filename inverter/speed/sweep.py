@@ -21,16 +21,17 @@ TOKENS = {"cpu": 512, "cuda": 32_768}
 SHARES = {"train": 2, "infer": 1}  # of the budget
 PATIENCE = 0.25  # of the budget, for one answer
 PLOT_SECONDS, EXIT_SECONDS = 1.0, 1.0
-OUT_OF_TIME = "the time budget ran out"
+OUT_OF_TIME = "the --budget ran out"
 
 
 class Run:
     def __init__(self, names: Sequence[str], sweep: Sweep) -> None:
         self.names, self.sweep, self.limits = names, sweep, sweep.limits()
         self.deadline = time.monotonic() + self.limits.budget
-        self.worker = Worker(names, sweep)
+        self.worker = Worker(sweep)
         self.comparisons: list[Comparison] = []
         self.facts: dict[str, Any] = {}
+        self.hopeless: dict[str, str | None] = {}  # those that cost a process before their first cell, and how
 
     def measure(self) -> Generator[None, None, None]:
         """Fills `comparisons`, and pauses whenever they hold something new."""
@@ -44,12 +45,17 @@ class Run:
                 # What one setting leaves unused goes to those after it.
                 share = SHARES[setting.mode] / sum(SHARES[later.mode] for later in settings[place:])
                 yield from self._compare(setting, until=time.monotonic() + share * self._left())
+        except KeyboardInterrupt:
+            for curve in self.comparisons[-1].curves if self.comparisons else []:
+                curve.ended = curve.ended or "the run was interrupted"
+            raise
         finally:
             self.worker.stop(EXIT_SECONDS)
 
     @property
-    def has_cells(self) -> bool:
-        return any(curve.cells for comparison in self.comparisons for curve in comparison.curves)
+    def measured(self) -> set[str]:
+        """The back ends that have a cell."""
+        return {curve.attention for comparison in self.comparisons for curve in comparison.curves if curve.cells}
 
     def record(self) -> dict[str, Any]:
         facts, rates = self.facts, dict[str, float]()
@@ -68,11 +74,11 @@ class Run:
     def _start(self) -> None:
         load = Load()
         try:
-            self.facts = self.worker.call(self._left(), "describe")
+            self.facts = self.worker.call(self._left(), "describe", self.names)
         except CurveEnded as error:
-            remedy = "Check the layers with `inverter check`, and the sizes." if self._left() > 0 else "Raise --budget."
-            raise InverterError(f"Can't build the models: {error}. {remedy}") from error
-        self.worker.sweep = replace(self.sweep, accelerator=self.facts["device"])  # for a restart
+            why = f"{error}. Try each layer with `inverter check`" if self._left() > 0 else f"{OUT_OF_TIME}. Raise it"
+            raise InverterError(f"Can't build the models: {why}.") from error
+        self.worker.sweep = replace(self.sweep, accelerator=self.facts["device"], **self.facts["size"])  # for a restart
         self.kind = self.facts["device"].partition(":")[0]
         threads = self.facts["hardware"]["threads"]
         self.cores = threads if self.kind == "cpu" else 1
@@ -80,7 +86,7 @@ class Run:
         self.facts["hardware"]["threads"] = max(threads - round(load.taken_from(threads)), 1)
 
     def _compare(self, setting: Setting, until: float) -> Iterator[None]:
-        curves = [Curve(name, self.facts["labels"][name]) for name in self.names]
+        curves = [Curve(name, self.facts["labels"][name], ended=self.hopeless.get(name)) for name in self.names]
         comparison = Comparison(setting, curves, on_cpu=self.kind == "cpu")
         self.comparisons.append(comparison)
         for variates in self.limits.counts():
@@ -138,6 +144,8 @@ class Run:
                 curve.refused[variates] = str(refusal)
             except CurveEnded:
                 if self.worker.pid is None:
+                    if curve.attention not in self.measured:
+                        self.hopeless[curve.attention] = curve.ended
                     raise
         if ready:
             self._take_turns(comparison, ready, operations)

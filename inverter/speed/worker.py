@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +20,8 @@ if TYPE_CHECKING:
 class Worker:
     """Calls the methods of a `Cells` in another process. The first call, and the first after a loss, starts it."""
 
-    def __init__(self, names: Sequence[str], sweep: Sweep) -> None:
-        self.names, self.sweep = names, sweep
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
         self._process: multiprocessing.process.BaseProcess | None = None
 
     @property
@@ -34,14 +33,18 @@ class Worker:
         if self._process is None:
             context = multiprocessing.get_context("spawn")  # CUDA can't be forked
             self._pipe, theirs = context.Pipe()
-            self._process = context.Process(target=_serve, args=(theirs, self.names, self.sweep))
-            self._process.start()
+            self._process = context.Process(target=_serve, args=(theirs, self.sweep))
+            usual = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, where it can be, for its imports
+            try:
+                self._process.start()
+            finally:
+                signal.signal(signal.SIGINT, usual)
             theirs.close()
         try:
             self._pipe.send((method, arguments))
             if not self._pipe.poll(max(seconds, 0)):
                 self.stop()
-                raise CurveEnded(f"it gave no answer within {max(seconds, 0):.1f} s")
+                raise CurveEnded(f"it hangs or is too slow for the --budget: no answer within {max(seconds, 0):.1f} s")
             answer = self._pipe.recv()
         except (EOFError, OSError) as error:
             self.stop()
@@ -60,7 +63,7 @@ class Worker:
             self._process = None
 
 
-def _serve(pipe: "Connection", names: Sequence[str], sweep: Sweep) -> None:
+def _serve(pipe: "Connection", sweep: Sweep) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports, and then ends this process
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a layer prints is no part of the table
     cells = None
@@ -68,7 +71,7 @@ def _serve(pipe: "Connection", names: Sequence[str], sweep: Sweep) -> None:
         while True:
             method, arguments = pipe.recv()
             try:
-                cells = cells or Cells(names, sweep)
+                cells = cells or Cells(sweep)
                 answer = getattr(cells, method)(*arguments)
             except (InverterError, CurveEnded) as error:
                 answer = type(error)(str(error))  # without the traceback, which holds tensors

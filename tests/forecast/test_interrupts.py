@@ -137,3 +137,20 @@ def test_two_processes_stop_together_although_one_lags(number, ranks, tmp_path):
     saved = load(tmp_path / "model", lambda: torch.nn.MultiheadAttention(16, 2))
     assert len(saved.fitted.history) == 1
     assert saved.evaluate(waves()).mse == pytest.approx(json.loads(output)["mse"])
+
+
+@pytest.mark.slow
+def test_a_helper_does_not_outlive_a_first_process_that_is_killed_while_it_starts(tmp_path):
+    waves().to_csv(tmp_path / "data.csv")
+    line = f"-m inverter fit data.csv --devices 2 {FLAGS}"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    first = psutil.Popen([sys.executable, *line.split()], cwd=tmp_path, env=environment, stdout=subprocess.PIPE)
+    while not (helpers := [child for child in first.children() if child.environ().get("LOCAL_RANK") == "1"]):
+        assert first.poll() is None
+        time.sleep(0.1)
+    try:
+        first.terminate()
+        assert first.communicate(timeout=120)[0] == b""  # the pipe closes only once the helper has gone too
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            helpers[0].kill()

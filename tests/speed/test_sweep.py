@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -67,7 +68,7 @@ def curve(times, name="latent", spread=0.0, first=1024):
 
 
 def prepared(name, setting=KERNEL, variates=8):
-    cells = Cells([name], SMALL)
+    cells = Cells(SMALL)
     cells.begin(setting, torch.get_num_threads())
     return cells.prepare(name, variates, 2)
 
@@ -89,6 +90,8 @@ def test_overtaking_means_staying_clearly_ahead():
     assert curve([1, 9, 1, 1]).overtakes(full) == 4096
     assert curve([1, 1, 9]).overtakes(full) is None
     assert curve([4.9, 4.9], spread=0.1).overtakes(full) is None
+    assert curve([1]).overtakes(full) is None
+    assert replace(curve([1, 1]), label="latent (width 64)").overtakes(full) is None
 
 
 def test_the_last_count_is_the_one_asked_for():
@@ -106,7 +109,7 @@ def test_a_curve_ends_before_it_would_exhaust_time_memory_or_the_budget():
     assert admitted([curve([0.1, 0.2])], memory=2**23) == []
     curves = [curve([0.2, 0.4], "flow"), curve([0.1, 0.2], "latent"), curve([0.5, 1], "mine:layer")]
     assert admitted(curves, seconds=13) == ["mine:layer", "latent"]
-    assert curves[0].ended == "the time budget ran out"
+    assert curves[0].ended == "the --budget ran out"
 
 
 @pytest.mark.parametrize(
@@ -204,7 +207,8 @@ def test_ctrl_c_keeps_the_cells_so_far(layers, monkeypatch, capsys):
     monkeypatch.setattr(Run, "_admit", interrupted)
     with pytest.raises(SystemExit, match="130"):
         main(["bench", "none", "--quick", "--dim", "16", "--accelerator", "cpu"])
-    assert "32 x 16" in capsys.readouterr().out
+    table = capsys.readouterr().out
+    assert "32 x 16" in table and "Ended after 32: the run was interrupted" in table
     assert Path("inverter-bench/scaling-fp32-eager.png").exists()
 
 
