@@ -37,7 +37,7 @@ def main(*, data: Path, seeds: int = 3, out: Path = RESULTS / "latent.json") -> 
     for name, read, split, horizon in tasks:
         runs = {each: seeded_runs(store, name, read, split, horizon, each, seeds) for each in ATTENTIONS}
         rows.append([name, horizon, *_figures(runs)])
-    print(markdown(["data", "horizon", *ATTENTIONS, "linear", "last", "latent's error", "latent's time"], rows))
+    print(markdown(["data", "horizon", *ATTENTIONS, "linear", "last", "latent's error"], rows))
 
 
 def partners(variates: int, rows: int = 6000) -> Table:
@@ -61,7 +61,6 @@ def _figures(runs: dict[str, list[dict[str, float]]]) -> list[Any]:
         average("full", "linear"),
         average("full", "last"),
         f"{average('latent', 'mse') / average('full', 'mse') - 1:+.1%}",
-        f"{average('latent', 'cpu_seconds') / average('full', 'cpu_seconds'):.0%}",
     ]
 
 
