@@ -20,8 +20,7 @@ def exported(forecaster, folder):
     [
         ("probsparse", None),
         ("flow", 7),
-        ("latent", None),
-        *(pytest.param(name, None, marks=pytest.mark.slow) for name in ("naive", "xformers", "none")),
+        *(pytest.param(name, None, marks=pytest.mark.slow) for name in ("naive", "latent", "xformers", "none")),
     ],
 )
 def test_onnx_matches_for_any_batch_and_any_columns(attention, patch, tmp_path):
@@ -39,6 +38,7 @@ def test_onnx_matches_for_any_batch_and_any_columns(attention, patch, tmp_path):
     np.testing.assert_allclose(got[0], forecaster.forecast(wide), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_onnx_fills_the_gaps_of_a_long_lookback(tmp_path):
     data = waves(1000) + 1e9
     forecaster = quick_fit(data, "none", model={"lookback": 520}, calendar=False, epochs=1)

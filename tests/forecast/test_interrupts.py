@@ -105,14 +105,8 @@ def test_a_benchmark_keeps_no_run_that_was_cut_short(number, signal_at, tmp_path
     assert Store(tmp_path / "runs.json").runs == {}
 
 
-@pytest.mark.parametrize(
-    ("number", "ranks"),
-    [
-        (signal.SIGINT, [0, 1]),
-        pytest.param(signal.SIGTERM, [0], marks=pytest.mark.slow),
-        pytest.param(signal.SIGTERM, [1], marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("number", "ranks"), [(signal.SIGINT, [0, 1]), (signal.SIGTERM, [0]), (signal.SIGTERM, [1])])
 def test_two_processes_stop_together_although_one_lags(number, ranks, tmp_path):
     waves().to_csv(tmp_path / "data.csv")
     (tmp_path / "lagging.py").write_text(LAGGING)
