@@ -139,7 +139,8 @@ class Run:
             try:
                 with self._blaming([curve]):
                     ready.append((curve, self._ask("prepare", curve.attention, variates, batch)))
-                curve.preparing = time.monotonic() - begun
+                if not comparison.setting.compiled:  # compiling is no guide to what the next count will cost
+                    curve.preparing = time.monotonic() - begun
             except InverterError as refusal:  # it may take a later count, such as a multiple of its block size
                 curve.refused[variates] = str(refusal)
             except CurveEnded:
