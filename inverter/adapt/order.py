@@ -50,9 +50,7 @@ class Sorted:
     missing: Tensor | None
     offset: Tensor | None
     places: Tensor  # (batch, variates): where each of the caller's variates went
-    groups: (
-        Tensor | None
-    )  # (batch, variates): one number for variates that nothing tells apart; None if seen to have no ties
+    groups: Tensor | None  # (batch, variates): one number for variates that nothing tells apart; None if known untied
 
     def restore(self, x: Tensor, share: bool = True) -> Tensor:
         """(batch, variates, width) back in the caller's order. With `share`, tied variates get their mean."""

@@ -27,7 +27,7 @@ def call_xformers(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) -
         from xformers.ops import memory_efficient_attention
     except ImportError as error:
         raise ImportError(
-            f"On CUDA, the 'xformers' attention needs pip install 'inverter-torch[xformers]' ({error}). {INSTEAD}"
+            f"On CUDA, the 'xformers' attention needs its extra: pip install '.[xformers]' ({error}). {INSTEAD}"
         ) from error
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))  # xformers puts tokens before heads
     return memory_efficient_attention(q, k, v, scale=scale).transpose(1, 2)
