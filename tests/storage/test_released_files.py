@@ -1,0 +1,25 @@
+import json
+
+import numpy as np
+import pytest
+
+from inverter import load
+from tests.storage.released import FIXTURES, LAYERS, results
+
+
+def assert_gives_its_results(forecaster, case):
+    expected = json.loads((FIXTURES / f"format-1-{case}.json").read_text())
+    found = results(forecaster, case)
+    assert list(found) == list(expected)
+    for name, frame in found.items():
+        assert list(frame.columns) == expected[name]["columns"]
+        assert [str(label) for label in frame.index] == expected[name]["index"]
+        np.testing.assert_allclose(frame, expected[name]["values"], rtol=1e-4, atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("case", LAYERS)
+def test_a_file_of_format_1_gives_its_results_and_so_does_a_new_copy(case, tmp_path):
+    forecaster = load(FIXTURES / f"format-1-{case}.safetensors", LAYERS[case])
+    assert_gives_its_results(forecaster, case)
+    forecaster.save(tmp_path / "copy")
+    assert_gives_its_results(load(tmp_path / "copy", LAYERS[case]), case)
