@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from inverter import variants
 from inverter.errors import InverterError
 from inverter.model import invert
+from inverter.version import __version__
 
 if TYPE_CHECKING:
     from inverter import testing
@@ -30,4 +31,15 @@ else:
         return getattr(import_module(f"inverter.{_LAZY[name]}"), name)
 
 
-__all__ = ["Forecaster", "InverterError", "Reading", "Training", "fit", "invert", "load", "testing", "variants"]
+__all__ = [
+    "Forecaster",
+    "InverterError",
+    "Reading",
+    "Training",
+    "__version__",
+    "fit",
+    "invert",
+    "load",
+    "testing",
+    "variants",
+]

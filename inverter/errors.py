@@ -1,10 +1,60 @@
-"""The one error class, and the helpers for its messages that the whole package shares."""
+"""The one error class, and the parts of messages that the whole package shares."""
 
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral
+
+_on_command_line = ContextVar("on_command_line", default=False)
 
 
 class InverterError(ValueError):
-    """Bad input. The message quotes what was given and names the remedy."""
+    """Bad input. The message quotes what was given and names the remedy.
+
+    >>> from inverter import invert
+    >>> try:
+    ...     invert(lookback=0, horizon=24)
+    ... except InverterError as error:
+    ...     print(error)
+    lookback must be a whole number of at least 1, got 0.
+    """
+
+
+def option(name: str, value: object = ...) -> str:
+    """A setting as this user would type it: an argument in Python, and a flag on the command line.
+
+    >>> option("Reading.date_order", "dmy"), option("Reading.sheet"), option("level")
+    ("Reading(date_order='dmy')", 'Reading(sheet=...)', 'level')
+    >>> with naming_flags():
+    ...     option("Reading.date_order", "dmy"), option("Reading.sheet"), option("Reading.missing", -200)
+    ('--date-order dmy', '--sheet', '--missing=-200')
+    """
+    owner, _, argument = name.rpartition(".")
+    if _on_command_line.get():
+        return _flag(argument, value)
+    if value is ...:
+        return f"{owner}({argument}=...)" if owner else argument
+    return f"{owner}({argument}={value!r})" if owner else f"{argument}={value!r}"
+
+
+def _flag(argument: str, value: object) -> str:
+    flag = "--" + argument.replace("_", "-")
+    if value is ...:
+        return flag
+    text = shlex.quote(str(value))
+    joint = "=" if str(value).startswith("-") else " "  # or the value would be taken for another flag
+    return flag + joint + text
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """Inside, `option` speaks of flags."""
+    token = _on_command_line.set(True)
+    try:
+        yield
+    finally:
+        _on_command_line.reset(token)
 
 
 def cause(error: BaseException) -> str:
@@ -14,5 +64,6 @@ def cause(error: BaseException) -> str:
 
 
 def require_count(name: str, value: object, minimum: int = 1) -> None:
+    """Refuse anything but a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InverterError(f"{name} must be a whole number of at least {minimum}, got {value!r}.")

@@ -6,8 +6,10 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 # A package may import those of a lower number.
 RANK = {
-    "errors": -1,
-    "devices": 0,
+    "errors": -2,
+    "version": -2,
+    "devices": -1,
+    "seeding": 0,
     "files": 1,
     "variants": 1,
     "adapt": 1,

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from inverter.adapt import make_blueprint
 from inverter.adapt.projected import BuiltIn
-from inverter.model import InvertedModel, Window
+from inverter.model import InvertedModel, Standardised
 from inverter.model.block import Residual, feedforward
 from inverter_variants import ATTENTIONS
 
@@ -20,7 +20,7 @@ class Rewired(InvertedModel):
         self.blocks = nn.ModuleList()
         self.body = body
 
-    def predict(self, window: Window, offset: Tensor | None = None) -> Tensor:
+    def predict(self, window: Standardised, offset: Tensor | None = None) -> Tensor:
         return self.body(window.series.float())
 
 

@@ -14,8 +14,8 @@ from inverter.adapt.copies import detached_caches
 from inverter.adapt.guards import Guards, choose_guards
 from inverter.adapt.maps import MapSource, read_map
 from inverter.adapt.mixer import Mixer
-from inverter.adapt.seeding import seeded
 from inverter.errors import InverterError
+from inverter.seeding import seeded
 from inverter_variants.full import GRID_LIMIT, in_parts, is_exporting
 
 TOKENS_PER_MAP_PASS = 2048

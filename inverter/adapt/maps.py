@@ -12,7 +12,7 @@ from torch import Tensor
 from inverter.adapt.bare import Bare, BareKernel, BareLayer
 from inverter.adapt.order import direction, pick
 from inverter.adapt.probe import Probe, gap
-from inverter.adapt.seeding import seeded
+from inverter.seeding import seeded
 
 # Beyond where the usual sparse layers stop returning a full map.
 LARGER_COUNT = 131

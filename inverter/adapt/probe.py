@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from inverter.adapt.bare import Bare
-from inverter.adapt.seeding import next_draws, seeded
+from inverter.seeding import next_draws, seeded
 
 NO_FLOW = 1e-5
 # A causal layer may still leak backwards a little, as Performer does through its stabiliser.

@@ -14,15 +14,14 @@ from inverter.adapt.maps import find_map_source
 from inverter.adapt.mixer import Blueprint
 from inverter.adapt.probe import Probe, probing
 from inverter.adapt.recognise import Recognised, recognise
-from inverter.adapt.seeding import seeded
 from inverter.adapt.structure import find_structure
-from inverter.devices import CPU
 from inverter.errors import InverterError
+from inverter.seeding import building_device, seeded
 
 
 def identify(attention: Callable[..., Any], sizes: Sizes) -> tuple[str, Make, Recognised]:
     """The layer's name, a way to make more of it, and how to call it."""
-    with seeded(torch.device("cuda") if torch.cuda.is_initialized() else CPU), torch.inference_mode(False):
+    with seeded(building_device()), torch.inference_mode(False):
         make, sizes = as_maker(attention, sizes)
         layer = make()
     name = name_of(layer)

@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -12,13 +11,14 @@ from inverter.cli import commands
 from inverter.cli.bench import bench
 from inverter.cli.demo import demo
 from inverter.cli.output import printable
-from inverter.errors import InverterError
+from inverter.errors import InverterError, naming_flags
 from inverter.forecast.processes import is_helper
+from inverter.version import __version__
 
 app = App(
     name="inverter",
     help="Turn any PyTorch attention layer into a multivariate time-series forecaster.",
-    version=lambda: version("inverter-torch"),
+    version=__version__,
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
     result_action="return_value",
 )
@@ -41,7 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.addHandler(notices)
     log.setLevel(logging.INFO)
     try:
-        app(arguments, exit_on_error=False, print_error=False)
+        with naming_flags():
+            app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except (InverterError, CycloptsError, ImportError) as error:  # the last names a missing extra
         log.error(f"Error: {error}")

@@ -1,8 +1,7 @@
 """From a file, frame or array to a regular numeric table."""
 
 from inverter.data.names import match_names, name_key
-from inverter.data.read import read_table
-from inverter.data.reading import Reading
+from inverter.data.read import Reading, read_table
 from inverter.data.steps import require_step
 from inverter.data.table import Table
 from inverter.data.write import write_csv

@@ -1,11 +1,13 @@
 """Splitting rows by time into training, validation and test parts."""
 
+import logging
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from inverter.data.source import logger
 from inverter.errors import InverterError
+
+logger = logging.getLogger("inverter")
 
 SplitSpec = str | Sequence[float]
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from inverter.data.windows import Batch
 from inverter.forecast.linear import season_source
-from inverter.model.window import fill_gaps, steps_since_observed
+from inverter.model.standardise import fill_gaps, steps_since_observed
 
 NAMES = ("last", "seasonal", "linear")
 

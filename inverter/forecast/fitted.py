@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import torch
 
-from inverter.adapt.seeding import seeded
 from inverter.data import Reading, Table, require_step
 from inverter.data.split import Split, SplitSpec, split_for_training, split_rows
 from inverter.errors import InverterError
@@ -24,6 +23,7 @@ from inverter.forecast.span import Span
 from inverter.forecast.start import start
 from inverter.forecast.training import Validation, train
 from inverter.model import InvertedModel
+from inverter.seeding import seeded
 
 log = logging.getLogger("inverter")
 

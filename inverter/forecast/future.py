@@ -11,7 +11,7 @@ from inverter.errors import InverterError
 from inverter.forecast.columns import Matched
 from inverter.forecast.fitted import Fitted
 from inverter.model.network import evaluating
-from inverter.model.window import steps_since_observed
+from inverter.model.standardise import steps_since_observed
 
 log = logging.getLogger("inverter")
 

@@ -12,7 +12,7 @@ from inverter.errors import InverterError
 from inverter.forecast.loss import scored_cells
 from inverter.forecast.named_model import NamedModel
 from inverter.model.network import evaluating
-from inverter.model.window import standardise, steps_since_observed
+from inverter.model.standardise import standardise, steps_since_observed
 
 LEVELS = (0, 1, 10, 20, 30, 40, 50, 60, 70, 75, 80, 85, 90, 92.5, 95, 96.5, 98, 99, 99.5, 99.9)
 CELLS = 4_000_000

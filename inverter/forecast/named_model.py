@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from inverter.data.windows import Batch
 from inverter.forecast.calendar import Calendar
-from inverter.model import InvertedModel, Window
-from inverter.model.window import fill_gaps
+from inverter.model import InvertedModel, Standardised
+from inverter.model.standardise import fill_gaps
 from inverter_variants.precision import without_autocast
 
 
@@ -44,7 +44,9 @@ class NamedModel(nn.Module):
         forecast = window.restore(forecast if cycle is None else forecast + cycle)
         return forecast if effect is None else forecast + effect
 
-    def prepare(self, batch: Batch, shown: Tensor | None = None) -> tuple[Window, Tensor, Tensor | None, Tensor | None]:
+    def prepare(
+        self, batch: Batch, shown: Tensor | None = None
+    ) -> tuple[Standardised, Tensor, Tensor | None, Tensor | None]:
         """The network's input and token offset, then the cycle and the covariates' effect over the horizon."""
         shown = batch.ids if shown is None else shown
         if self.calendar is not None and batch.clock is None:
@@ -64,6 +66,6 @@ class NamedModel(nn.Module):
             has_cycle = self.has_cycle[shown, None]
             cycle = F.embedding(self.calendar.slot(batch.clock), (F.embedding(shown, self.cycles) * has_cycle).T).mT
             rest = window.series.to(cycle.dtype) - cycle[..., :lookback]
-            window = Window(rest, window.missing, window.mean, window.scale)
+            window = Standardised(rest, window.missing, window.mean, window.scale)
             cycle = cycle[..., lookback:] + has_cycle * F.linear(rest, self.cycle_path)
         return window, offset.to(self.model.head.weight.dtype), cycle, effect

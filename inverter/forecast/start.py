@@ -14,7 +14,7 @@ from inverter.forecast.calendar import Calendar, possible_calendars
 from inverter.forecast.linear import Moments, best_ridge
 from inverter.forecast.named_model import NamedModel
 from inverter.model import InvertedModel
-from inverter.model.window import fill_gaps, standardise
+from inverter.model.standardise import fill_gaps, standardise
 
 log = logging.getLogger("inverter")
 

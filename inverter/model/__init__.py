@@ -2,6 +2,6 @@
 
 from inverter.model.invert import invert
 from inverter.model.network import Architecture, InvertedModel
-from inverter.model.window import Window
+from inverter.model.standardise import Standardised
 
-__all__ = ["Architecture", "InvertedModel", "Window", "invert"]
+__all__ = ["Architecture", "InvertedModel", "Standardised", "invert"]

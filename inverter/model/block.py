@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from inverter.adapt import Blueprint
 from inverter.adapt.projected import BuiltIn
-from inverter.model.dropout import Dropout
 from inverter_variants import ATTENTIONS
 
 
@@ -19,7 +18,7 @@ class Residual(nn.Module):
     def __init__(self, layer: nn.Module, dim: int, dropout: float) -> None:
         super().__init__()
         self.layer = layer
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
         self.norm = nn.LayerNorm(dim)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -27,7 +26,7 @@ class Residual(nn.Module):
 
 
 def feedforward(dim: int, ff_dim: int, dropout: float) -> Residual:
-    layer = nn.Sequential(nn.Linear(dim, ff_dim), nn.GELU(), Dropout(dropout), nn.Linear(ff_dim, dim))
+    layer = nn.Sequential(nn.Linear(dim, ff_dim), nn.GELU(), nn.Dropout(dropout), nn.Linear(ff_dim, dim))
     return Residual(layer, dim, dropout)
 
 

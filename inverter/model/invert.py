@@ -2,11 +2,10 @@
 
 from numbers import Real
 
-import torch
-
 from inverter.adapt import Attention, make_blueprint
 from inverter.errors import InverterError, require_count
 from inverter.model.network import Architecture, InvertedModel
+from inverter.seeding import building_device, seeded
 
 MAX_STEPS = 8192
 
@@ -27,6 +26,7 @@ def invert(
 ) -> InvertedModel:
     """Build a forecaster that makes each variate one token and runs `attention` across the variates.
 
+    >>> import torch
     >>> model = invert("full", lookback=96, horizon=24)
     >>> model(torch.randn(2, 96, 7)).shape
     torch.Size([2, 24, 7])
@@ -60,7 +60,7 @@ def invert(
     if not isinstance(dropout, Real) or not 0 <= dropout < 1:
         raise InverterError(f"dropout must be at least 0 and below 1, got {dropout!r}.")
 
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
+    with seeded(building_device(), seed=None):
         blueprint = make_blueprint(attention, dim, heads)
         architecture = Architecture(
             lookback=int(lookback),

@@ -13,9 +13,8 @@ from inverter.adapt import Blueprint
 from inverter.adapt.order import Sorted, sort_variates
 from inverter.errors import InverterError
 from inverter.model.block import Block
-from inverter.model.dropout import Dropout
+from inverter.model.standardise import Standardised, standardise
 from inverter.model.tokens import Tokens
-from inverter.model.window import Window, standardise
 from inverter_variants.precision import without_autocast
 
 
@@ -64,7 +63,7 @@ class InvertedModel(nn.Module):
         # No probe can show that a foreign layer ignores order on every input, and sorting costs next to nothing.
         self.order_guard = not blueprint.built_in
         self.tokens = Tokens(shape.lookback, shape.patch, shape.dim)
-        self.dropout = Dropout(shape.dropout)
+        self.dropout = nn.Dropout(shape.dropout)
         patched = self.tokens.patches > 1
         self.blocks = nn.ModuleList(Block(blueprint, shape.ff_dim, shape.dropout, patched) for _ in range(shape.depth))
         self.norm = nn.LayerNorm(shape.dim)
@@ -80,7 +79,7 @@ class InvertedModel(nn.Module):
         with evaluating(self):
             return next(self.map_rows(self.standardise(x)))
 
-    def standardise(self, x: Tensor, complete: bool = False) -> Window:
+    def standardise(self, x: Tensor, complete: bool = False) -> Standardised:
         lookback = self.architecture.lookback
         if not isinstance(x, Tensor) or not x.is_floating_point():
             got = x.dtype if isinstance(x, Tensor) else type(x).__name__
@@ -89,7 +88,7 @@ class InvertedModel(nn.Module):
             raise InverterError(f"Expected a shape (batch, {lookback}, variates), none empty, got {tuple(x.shape)}.")
         return standardise(x, self.architecture.normalize, complete)
 
-    def predict(self, window: Window, offset: Tensor | None = None) -> Tensor:
+    def predict(self, window: Standardised, offset: Tensor | None = None) -> Tensor:
         """The standardised forecast, (batch, variates, horizon)."""
         if not self.order_guard:
             return self._predict(window, offset)
@@ -97,7 +96,7 @@ class InvertedModel(nn.Module):
         # In training, dropout tells tied variates apart.
         return order.restore(self._predict(window, order.offset), share=not self.training)
 
-    def _predict(self, window: Window, offset: Tensor | None) -> Tensor:
+    def _predict(self, window: Standardised, offset: Tensor | None) -> Tensor:
         tokens = self.dropout(self._embed(window, offset))
         for block in self.blocks:
             tokens = block(tokens)
@@ -108,7 +107,9 @@ class InvertedModel(nn.Module):
                 return forecast
             return forecast + F.linear(window.series.to(self.linear_path.dtype), self.linear_path)
 
-    def map_rows(self, window: Window, offset: Tensor | None = None, chunk: int | None = None) -> Iterator[Tensor]:
+    def map_rows(
+        self, window: Standardised, offset: Tensor | None = None, chunk: int | None = None
+    ) -> Iterator[Tensor]:
         """The maps, `chunk` rows at a time, as (batch, depth, rows, variates). Call it under `evaluating`."""
         order = None
         if self.order_guard:
@@ -127,11 +128,11 @@ class InvertedModel(nn.Module):
             maps = [block.weights(x, rows) for block, x in zip(blocks, inputs, strict=True)]
             yield torch.stack(maps if order is None else [order.restore_map(each) for each in maps], dim=1)
 
-    def _sort(self, window: Window, offset: Tensor | None) -> tuple[Window, Sorted]:
+    def _sort(self, window: Standardised, offset: Tensor | None) -> tuple[Standardised, Sorted]:
         order = sort_variates(window.series, window.missing, offset)
-        return Window(order.series, order.missing, window.mean, window.scale), order
+        return Standardised(order.series, order.missing, window.mean, window.scale), order
 
-    def _embed(self, window: Window, offset: Tensor | None) -> Tensor:
+    def _embed(self, window: Standardised, offset: Tensor | None) -> Tensor:
         with without_autocast(window.series):
             tokens = self.tokens(window)
         return tokens if offset is None else tokens + offset[:, None]

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from inverter.model.window import Window
+from inverter.model.standardise import Standardised
 
 
 class Tokens(nn.Module):
@@ -21,7 +21,7 @@ class Tokens(nn.Module):
         self.gaps = nn.Parameter(torch.zeros(dim, self.length))
         self.position = nn.Parameter(0.02 * torch.randn(self.patches, 1, dim)) if self.patches > 1 else None
 
-    def forward(self, window: Window) -> Tensor:
+    def forward(self, window: Standardised) -> Tensor:
         tokens = self.values(self._cut(window.series))
         if window.missing is not None:
             tokens = tokens + F.linear(self._cut(window.missing), self.gaps)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from inverter.forecast.columns import Matched
 from inverter.forecast.named_model import NamedModel
-from inverter.model.window import standardise
+from inverter.model.standardise import standardise
 from inverter.relations.clustering import cluster_order
 from inverter.relations.maps import choose_origins, mean_map_rows
 from inverter.relations.table import top_partners

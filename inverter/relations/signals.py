@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inverter.adapt.seeding import seeded
 from inverter.data.windows import Batch, Windows
 from inverter.forecast.named_model import NamedModel
 from inverter.model.network import evaluating
-from inverter.model.window import standardise
+from inverter.model.standardise import standardise
+from inverter.seeding import seeded
 
 MAP_STRIDE = 4
 MAP_ROWS = 256

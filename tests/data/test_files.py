@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 
 from inverter import InverterError
-from inverter.data import Reading, limits, read_table
+from inverter.data import Reading, read_table
+from inverter.data.read import limits
 
 DAYS = pd.date_range("2024-01-13", periods=6)
 VALUES = np.array([[1200.5, -1], [1300.25, 2], [900, 3], [1500.75, -4], [1250.5, 8], [1100.5, 6]])

@@ -5,8 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from inverter import InverterError, invert
 from inverter.adapt.blueprint import NAMES
-from inverter.model.dropout import Dropout
-from inverter.model.window import fill_gaps
+from inverter.model.standardise import fill_gaps
 
 
 def small(attention="full", **options):
@@ -173,10 +172,12 @@ def test_one_compiled_graph_serves_every_variate_count(attention):
     assert len(graphs) == 1
 
 
-def test_dropout_drops_at_its_rate_and_keeps_the_mean():
-    kept = Dropout(0.1)(torch.ones(401, 499))
-    assert kept.eq(0).float().mean() == pytest.approx(0.1, abs=0.003)
-    assert kept.mean() == pytest.approx(1, abs=0.004)
+@pytest.mark.parametrize("dropout", [0, 0.1])
+def test_dropout_acts_only_in_training(dropout):
+    model, x = invert(lookback=8, horizon=2, dim=16, dropout=dropout), torch.randn(2, 8, 3)
+    assert torch.equal(model(x), model(x)) == (dropout == 0)
+    model.eval()
+    assert torch.equal(model(x), model(x))
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from inverter.data.limits import require_size
 from inverter.data.names import unique_names
-from inverter.data.source import Source
-from inverter.data.spellings import Kind, kind_of
+from inverter.data.read.limits import require_size
+from inverter.data.read.source import Source
+from inverter.data.read.spellings import Kind, kind_of
 from inverter.errors import InverterError
 
 

@@ -6,8 +6,8 @@ from datetime import timezone
 import numpy as np
 import pandas as pd
 
-from inverter.data.source import Source, as_text
-from inverter.data.spellings import CLOCK, DATE, MISSING, MONTH
+from inverter.data.read.source import Source, as_text
+from inverter.data.read.spellings import CLOCK, DATE, MISSING, MONTH
 from inverter.errors import InverterError
 
 _ZONE = r"(?i)^([\d:.,]+(?: ?[ap]m)?) ?(?:(z|utc|gmt)?(?: ?([-+])(\d\d?):?(\d\d)?)?|[a-z]{2,3}t)$"

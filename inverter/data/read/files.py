@@ -14,14 +14,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from inverter.data import limits
-from inverter.data.delimited import read_delimited
-from inverter.data.frames import read_frame
-from inverter.data.layout import HEAD_ROWS, apply_layout, find_layout
 from inverter.data.names import quoted, require_names
-from inverter.data.reading import Reading
-from inverter.data.source import Source, as_text, logger
-from inverter.data.spellings import Kind, kind_of
+from inverter.data.read import limits
+from inverter.data.read.delimited import read_delimited
+from inverter.data.read.frames import read_frame
+from inverter.data.read.layout import HEAD_ROWS, apply_layout, find_layout
+from inverter.data.read.reading import Reading
+from inverter.data.read.source import Source, as_text, logger
+from inverter.data.read.spellings import Kind, kind_of
 from inverter.errors import InverterError
 
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError, pa.ArrowException)

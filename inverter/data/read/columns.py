@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from inverter.data.names import quoted
-from inverter.data.source import Source, logger
-from inverter.data.spellings import is_named
+from inverter.data.read.source import Source, logger
+from inverter.data.read.spellings import is_named
 
 _ROW_NUMBER_NAME = re.compile(r"no\.?|nr\.?|#|id|idx|index|row|row (id|no|number)|record|step|unnamed: \d+|番号|번호")
 _CODE = re.compile(r"-?99+(\.9+)?|-\d+|32767|65535|-?[\d.]+e\+[23]\d")

@@ -7,9 +7,9 @@ import pandas as pd
 from pandas import offsets
 from pandas.tseries.frequencies import to_offset
 
-from inverter.data.dates import follows_wall_clock
-from inverter.data.limits import require_size
-from inverter.data.source import Source, logger
+from inverter.data.read.dates import follows_wall_clock
+from inverter.data.read.limits import require_size
+from inverter.data.read.source import Source, logger
 from inverter.data.steps import DAY, SECOND, describe_step, find_step
 from inverter.errors import InverterError
 

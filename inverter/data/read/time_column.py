@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 
-from inverter.data.dates import dates_from_numbers, parse_clocks, parse_dates
 from inverter.data.names import name_key, quoted, require_names
-from inverter.data.reading import Reading
-from inverter.data.source import Source, as_text
-from inverter.data.spellings import CLOCK, DATE, DATE_NAME, MISSING, MONTH, TIME_NAME, Kind, is_named, kind_of
+from inverter.data.read.dates import dates_from_numbers, parse_clocks, parse_dates
+from inverter.data.read.reading import Reading
+from inverter.data.read.source import Source, as_text
+from inverter.data.read.spellings import CLOCK, DATE, DATE_NAME, MISSING, MONTH, TIME_NAME, Kind, is_named, kind_of
 from inverter.errors import InverterError
 
 _PART_NAMES = {

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from inverter.data.reading import Reading
-from inverter.data.source import Source, as_text
-from inverter.data.spellings import MISSING
+from inverter.data.read.reading import Reading
+from inverter.data.read.source import Source, as_text
+from inverter.data.read.spellings import MISSING
 from inverter.errors import InverterError
 
 _NULL = pa.scalar(None, pa.large_string())

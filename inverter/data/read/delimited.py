@@ -10,11 +10,11 @@ import charset_normalizer
 import numpy as np
 import pandas as pd
 
-from inverter.data.layout import HEAD_ROWS, apply_layout, find_layout, too_many_cells
-from inverter.data.limits import require_size
-from inverter.data.reading import Reading
-from inverter.data.source import Source, logger
-from inverter.data.spellings import Kind, kind_of
+from inverter.data.read.layout import HEAD_ROWS, apply_layout, find_layout, too_many_cells
+from inverter.data.read.limits import require_size
+from inverter.data.read.reading import Reading
+from inverter.data.read.source import Source, logger
+from inverter.data.read.spellings import Kind, kind_of
 from inverter.errors import InverterError
 
 # A table's few letters are at its top, and cannot tell every code page apart.

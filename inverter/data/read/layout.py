@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from inverter.data.header import best_header, column_names, is_numeric_header
 from inverter.data.names import quoted, unique_names
-from inverter.data.reading import Reading
-from inverter.data.source import Source, as_text, blank_rows, logger
-from inverter.data.spellings import TIME_NAME, Kind, is_named, kind_of
+from inverter.data.read.header import best_header, column_names, is_numeric_header
+from inverter.data.read.reading import Reading
+from inverter.data.read.source import Source, as_text, blank_rows, logger
+from inverter.data.read.spellings import TIME_NAME, Kind, is_named, kind_of
 from inverter.errors import InverterError
 
 HEAD_ROWS = 200

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from inverter.data.grid import Grid
-from inverter.data.limits import require_size
-from inverter.data.source import Source, logger
+from inverter.data.read.grid import Grid
+from inverter.data.read.limits import require_size
+from inverter.data.read.source import Source, logger
 from inverter.errors import InverterError
 
 

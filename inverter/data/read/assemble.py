@@ -7,19 +7,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from inverter.data.columns import drop_infinities, is_row_number, report_codes
-from inverter.data.files import read_file
-from inverter.data.frames import read_array, read_frame
-from inverter.data.grid import place_numbers, place_times
-from inverter.data.long import find_id_columns, split_series
-from inverter.data.merge import fill_grid
 from inverter.data.names import match_names, quoted, unique_names
-from inverter.data.numbers import NumberReader
-from inverter.data.reading import Reading
-from inverter.data.source import Source, blank_rows, logger
+from inverter.data.read.columns import drop_infinities, is_row_number, report_codes
+from inverter.data.read.files import read_file
+from inverter.data.read.frames import read_array, read_frame
+from inverter.data.read.grid import place_numbers, place_times
+from inverter.data.read.long import find_id_columns, split_series
+from inverter.data.read.merge import fill_grid
+from inverter.data.read.numbers import NumberReader
+from inverter.data.read.reading import Reading
+from inverter.data.read.source import Source, blank_rows, logger
+from inverter.data.read.time_column import find_time_columns, read_times
 from inverter.data.steps import describe_step
 from inverter.data.table import Table
-from inverter.data.time_column import find_time_columns, read_times
 from inverter.errors import InverterError
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from inverter.data.names import name_key, quoted
-from inverter.data.source import Source, as_text, logger
-from inverter.data.spellings import is_named
+from inverter.data.read.source import Source, as_text, logger
+from inverter.data.read.spellings import is_named
 from inverter.errors import InverterError
 
 _ID_NAME = re.compile(r"(.* )?id|(unique|item|series|sensor|device|station|store)id")

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from inverter.data.spellings import TIME_NAME, Kind, is_named, kind_of
+from inverter.data.read.spellings import TIME_NAME, Kind, is_named, kind_of
 from inverter.data.write import unescape_text
 
 _UNIT = re.compile(

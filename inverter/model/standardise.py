@@ -9,7 +9,7 @@ from inverter.model.gaps import interpolate
 from inverter_variants.precision import widen
 
 
-class Window(NamedTuple):
+class Standardised(NamedTuple):
     """`series` and `missing` are (batch, variates, time); the rest are (batch, variates, 1).
 
     Build a new one in place of `_replace`, whose result torch.compile 2.11 loses at a graph break.
@@ -28,7 +28,7 @@ class Window(NamedTuple):
         return forecast.mT
 
 
-def standardise(history: Tensor, normalize: bool = True, complete: bool = False) -> Window:
+def standardise(history: Tensor, normalize: bool = True, complete: bool = False) -> Standardised:
     """Take (batch, time, variates). The arithmetic keeps the input's precision, so float64 survives any offset.
 
     `complete` promises that there are no gaps, which spares a GPU the filling.
@@ -44,14 +44,14 @@ def standardise(history: Tensor, normalize: bool = True, complete: bool = False)
         anchor = series.detach().amax(dim=-1, keepdim=True)
         series = series - anchor
     if not normalize:
-        return Window(series + anchor, missing, torch.zeros_like(anchor), torch.ones_like(anchor))
+        return Standardised(series + anchor, missing, torch.zeros_like(anchor), torch.ones_like(anchor))
 
     # Measured from one of its own values, a constant series is exactly zero. So the scale needs no epsilon, which
     # would tie the forecast to the data's units.
     offset = series.mean(dim=-1, keepdim=True)
     series = series - offset
     scale = torch.linalg.vector_norm(series, dim=-1, keepdim=True) * series.shape[-1] ** -0.5
-    return Window(series / torch.where(scale > 0, scale, 1), missing, anchor + offset, scale)
+    return Standardised(series / torch.where(scale > 0, scale, 1), missing, anchor + offset, scale)
 
 
 def fill_gaps(history: Tensor, complete: bool = False) -> Tensor:
