@@ -82,7 +82,7 @@ def _run(read: Callable[[], Table], split: str, horizon: int, attention: str, se
     model = invert(attention, lookback=LOOKBACK, horizon=horizon)
     forecaster = fit(model, table, training=Training(split=split, seed=seed))
     scores = forecaster.scores
-    assert scores is not None
+    assert scores is not None and scores.coverage is not None
     return {
         "mse": scores.mse,
         "mae": scores.mae,

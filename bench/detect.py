@@ -14,12 +14,11 @@ from bench.store import RESULTS, Store
 from inverter import Forecaster, Training, fit, invert
 from inverter.data.synthetic import plant_break, two_groups
 from inverter.relations import blamed_names, clusters
-from inverter.relations.blame import blame
-from inverter.relations.detect import gather_evidence
-from inverter.relations.detector import Detector
-from inverter.relations.labels import ranking_figures, z_score
-from inverter.relations.normal import score
-from inverter.relations.runs import joint_blame
+from inverter.relations.anomalies.alarms import gather_evidence
+from inverter.relations.anomalies.calibration import Detector
+from inverter.relations.anomalies.events import blame, joint_blame
+from inverter.relations.anomalies.evidence import anomaly_score
+from inverter.relations.anomalies.labels import ranking_figures, z_score
 from inverter.speed.report import markdown
 
 Run = dict[str, Any]
@@ -47,7 +46,7 @@ def two_group_run(lookback: int, horizon: int, seed: int) -> Run:
         "inside": inside(last),
         "inside_first_block": inside(first),
         "recovered": clusters(last, 2) == groups,
-        "false_alarms": flagged_shares(forecaster, two_groups(seed=1000 + seed), forecaster.fitted.lookback),
+        "false_alarms": flagged_shares(forecaster, two_groups(seed=1000 + seed), lookback),
     } | planted_breaks(forecaster, frame, seed)
 
 
@@ -88,7 +87,7 @@ def machine_run(folder: Path, machine: str) -> Run:
         hits.append(first_blamed(scores.iloc[event]) in guilty)
         z_hits.append(deviations.iloc[event].sum().idxmax() in guilty)
         chance.append(len(guilty) / train.shape[1])
-    flagged = scores["combined"] > Detector.from_tensors(forecaster.detector).threshold(0.01)
+    flagged = scores["combined"] > detector_of(forecaster).threshold(0.01)
     return {
         "figures": figures(truth, scores),
         "events": len(hits),
@@ -111,11 +110,16 @@ def small_fit(data: pd.DataFrame | Path, split: str) -> Forecaster:
     return fit(invert(lookback=24, horizon=6, dim=64), data, training=Training(split=split, epochs=2, max_batches=120))
 
 
+def detector_of(forecaster: Forecaster) -> Detector:
+    assert forecaster.fitted.detector is not None
+    return forecaster.fitted.detector
+
+
 def all_scores(forecaster: Forecaster, frame: pd.DataFrame) -> pd.DataFrame:
     data = forecaster.match(frame)
-    evidence = gather_evidence(forecaster.fitted.network, Detector.from_tensors(forecaster.detector), data)
+    evidence = gather_evidence(forecaster.fitted.network, detector_of(forecaster), data)
     terms = evidence.error, evidence.attention, evidence.relation + evidence.attention, evidence.total
-    scores = pd.DataFrame(dict(zip(SCORES, [*map(score, terms), z_score(data)], strict=True)))
+    scores = pd.DataFrame(dict(zip(SCORES, [*map(anomaly_score, terms), z_score(data)], strict=True)))
     return scores.assign(blame=blame(evidence.total, data.names))
 
 
@@ -128,7 +132,7 @@ def figures(truth: np.ndarray, scores: pd.DataFrame) -> Run:
 
 
 def flagged_shares(forecaster: Forecaster, data: pd.DataFrame | Path, first: int) -> list[float]:
-    scores, detector = forecaster.detect(data)["score"].iloc[first:], Detector.from_tensors(forecaster.detector)
+    scores, detector = forecaster.detect(data)["score"].iloc[first:], detector_of(forecaster)
     return [float((scores > detector.threshold(rate)).mean()) for rate in RATES]
 
 

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -14,19 +13,17 @@ import torch.nn.functional as F
 
 from bench.rivals import PEERS, Contestant, ours
 from bench.store import RESULTS, write_json
-from inverter import Reading, Training
+from inverter import Training
 from inverter.data import read_table
 from inverter.devices import autocast, choose_device, choose_precision, deterministic
-from inverter.forecast.descent import Descent
-from inverter.forecast.fitted import fitting
-from inverter.forecast.processes import Processes
-from inverter.forecast.sampler import Sampler
-from inverter.forecast.settings import Precision
-from inverter.forecast.training import batch_loss
 from inverter.speed.flops import attention_flops, linear_flops
 from inverter.speed.measure import Work, matmul, seconds, summary, training_step
 from inverter.speed.report import markdown
 from inverter.speed.settings import DEPTH, DIM, HEADS, STEPS
+from inverter.training import initialise, prepare
+from inverter.training.processes import Processes
+from inverter.training.settings import Precision
+from inverter.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -135,19 +132,16 @@ def _step(contestant: Contestant, x: torch.Tensor, mode: str, precision: str) ->
 def _fit_step(model: Any, x: torch.Tensor, precision: str) -> Work:
     """A step as `fit` takes it, on as many windows and variates as `x` has."""
     batch, _, variates = x.shape
-    training = Training(
-        split="400,100,100", epochs=1, batch_size=batch, max_batches=1, variate_share=1, accelerator=str(x.device)
-    )
-    with fitting(model, read_table(torch.randn(600, variates).numpy()), training, Reading()) as (fitted, data):
-        network, windows = fitted.network.train(), data.windows.to(x.device)
-    draws = cycle(Sampler(windows, fitted.span.split.origins("train", STEPS, STEPS), training, 1).epoch())
-    loss_of = partial(batch_loss, windows, Processes(x.device), training.loss, precision, network)
-    descent = Descent(network, 1e-4, steps=1000)
+    settings: dict[str, Any] = {"batch_size": batch, "variate_share": 1, "precision": precision}
+    training = Training(split="400,100,100", epochs=1000, max_batches=1, learning_rate=1e-4, **settings)
+    fitted, windows = prepare(model, read_table(torch.randn(600, variates).numpy()), training)
+    network = initialise(fitted, windows).network.to(x.device)
+    trainer = Trainer(network, windows, fitted.span.split, training, Processes(x.device))
+    draws = cycle(trainer.sampler.epoch())
 
     def step() -> None:
         with deterministic(x.device, rehearse=lambda: None):
-            loss_of(next(draws)).backward()
-            descent.step()
+            trainer.step(next(draws))
 
     return step
 

@@ -11,9 +11,9 @@ from typing import Any
 import cyclopts
 
 from inverter.devices import choose_device
-from inverter.forecast.interrupts import DEFAULT_HANDLERS
 from inverter.speed import report
 from inverter.speed.measure import hardware
+from inverter.training.interrupts import DEFAULT_HANDLERS
 
 # Not bench/results: a run must measure, not resume from the published figures.
 RESULTS = Path("build/results")

@@ -11,8 +11,8 @@ from inverter.version import __version__
 if TYPE_CHECKING:
     from inverter import testing
     from inverter.data import Reading
-    from inverter.forecast.settings import Training
     from inverter.forecaster import Forecaster, fit, load
+    from inverter.training import Training
 else:
     # These bring in pandas, which invert() doesn't need.
     _LAZY = {
@@ -20,7 +20,7 @@ else:
         "fit": "forecaster",
         "load": "forecaster",
         "Reading": "data",
-        "Training": "forecast.settings",
+        "Training": "training",
     }
 
     def __getattr__(name: str) -> object:

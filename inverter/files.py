@@ -7,12 +7,31 @@ from inverter.errors import InverterError
 
 PathLike = str | os.PathLike[str]
 
+MAX_NAME_BYTES = 230  # leaves room for the partial file's ending
+
+
+def require_writable(path: PathLike) -> None:
+    """Refuse a path that is sure to fail, before the work whose result would be lost."""
+    path = Path(path)
+    if len(os.fsencode(path.name)) > MAX_NAME_BYTES:
+        raise InverterError(f"The name {path.name} is too long for a file. Choose a shorter one.")
+    if path.is_dir():
+        raise InverterError(f"{path} is a folder. Name a file.")
+    folder = path.resolve().parent
+    if not path.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InverterError(f"Can't write {path}: the folder {folder} is missing or read-only.")
+
+
+def is_stream(path: PathLike) -> bool:
+    """Whether it is a device or a pipe, which can be written to but not replaced."""
+    return Path(path).exists() and not Path(path).is_file()
+
 
 def write_atomically(path: PathLike, content: bytes) -> None:
     target = Path(path).resolve()
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
-        if target.exists() and not target.is_file():  # a device or a pipe must be written to, not replaced
+        if is_stream(target):
             target.write_bytes(content)
             return
         try:

@@ -7,6 +7,8 @@ import torch
 from inverter import Training, fit, invert
 
 LOOKBACK, HORIZON = 24, 6
+# Enough to learn `sawteeth()`.
+LEARNING = {"epochs": 4, "max_batches": 50, "batch_size": 16, "learning_rate": 1e-2}
 
 
 def waves(rows=600, seed=0):
@@ -18,6 +20,11 @@ def waves(rows=600, seed=0):
         "drift": 0.01 * noise[2].cumsum(),
     }
     return pd.DataFrame(columns, pd.date_range("2025-01-01", periods=rows, freq="h", name="time"))
+
+
+def sawteeth(rows=1200):
+    """Four ramps of different periods, whose drops one shared linear model can't foresee."""
+    return np.arange(rows)[:, None] / [9.3, 13.7, 17.1, 21.9] % 1
 
 
 def quick_fit(data, attention="full", *, model=None, reading=None, **training):

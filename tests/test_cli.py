@@ -5,6 +5,7 @@ import sys
 import pandas as pd
 import pytest
 
+from inverter import __version__, invert, load
 from inverter.cli import main
 from tests.quick import waves
 
@@ -51,6 +52,29 @@ def test_fit_without_a_name_saves_under_the_datas_and_replaces_nothing(run):
     for name in ("data.safetensors", "data-2.safetensors"):
         assert f"Wrote {name}." in run(f"fit data.csv {QUICK}")[2]
         assert run(f"forecast {name} data.csv")[0] == 0
+
+
+def test_the_flags_reach_every_argument_of_invert(run):
+    paper = "--dim 16 --ff-dim 32 --heads 8 --depth 1 --dropout 0.1 --patch 12 --no-linear-path --no-normalize"
+    assert run(f"fit data.csv --out new --lookback 24 --horizon 6 --epochs 0 {paper}")[0] == 0
+    sizes = {"dim": 16, "ff_dim": 32, "heads": 8, "depth": 1, "dropout": 0.1, "patch": 12}
+    expected = invert(lookback=24, horizon=6, linear_path=False, normalize=False, **sizes)
+    assert load("new").model.architecture == expected.architecture
+    assert "The FFN's hidden width" in " ".join(run("fit --help")[1].split())
+
+
+def test_fit_trains_on_from_a_file_and_may_use_every_row(run):
+    waves(700).assign(more=waves(700, seed=1)["heat"]).to_csv("newer.csv")
+    status, out, err = run("fit newer.csv --from model --out new --split 1,0,0 --epochs 1 --max-batches 4 --json")
+    assert (status, out) == (0, "{}\n")
+    assert "no test part" in err
+    status, out, err = run("forecast new newer.csv --level 90")
+    assert table(out).shape == (6, 12)
+    assert "Unseen" not in err
+
+
+def test_the_version_is_the_packages(run):
+    assert run("--version")[1].strip() == __version__
 
 
 def test_forecast_prints_or_writes_the_same_csv_and_draws(run, tmp_path, forecaster):
@@ -122,7 +146,7 @@ def test_a_layer_in_the_current_folder_is_checked_trained_and_restored(run, tmp_
     assert (run("check my_layers:two")[0], run("check my_layers:inert")[0]) == (0, 1)
     assert run(f"fit data.csv --out new --attention my_layers:two {QUICK}")[0] == 0
     assert len(table(run("forecast new data.csv --attention my_layers:two")[1])) == 6
-    assert "--attention module:factory" in run("forecast new data.csv")[2]
+    assert "Pass the same layer as --attention." in run("forecast new data.csv")[2]
     assert "computes something else" in run("forecast new data.csv --attention my_layers:four")[2]
 
 
@@ -148,6 +172,10 @@ def test_column_names_stay_text(run, tmp_path):
         ("fit data.csv --out new --attention absent:layer", "absent"),
         ("fit data.csv --out new --split 0.5,0.5", "0.5,0.5"),
         ("fit data.csv --out new --epochs many", "many"),
+        ("fit data.csv --out new --batch-size 0", "--batch-size must be"),
+        ("fit data.csv --out new --target haet", "--target names 'haet'"),
+        ("fit data.csv --from model --out model", "overwritten"),
+        ("fit data.csv --from model --out new --horizon 24", "With --from"),
         ("fit data.csv --accelerator gpu", "cuda:N"),
         ("forecast model data.csv --accelerator cuda:99", "Can't run on cuda:99"),
         ("demo --accelerator cuda:99", "Can't run on cuda:99"),

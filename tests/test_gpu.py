@@ -5,7 +5,7 @@ import torch
 
 from inverter import Forecaster, invert, load
 from inverter.adapt.blueprint import NAMES
-from inverter.forecast.descent import Descent
+from inverter.training.trainer import Trainer
 from inverter_variants import ATTENTIONS, naive_attention
 from tests.devices.subjects import busy_table, multihead, sampling
 from tests.quick import quick_fit, waves
@@ -82,14 +82,15 @@ def test_no_batch_is_too_large_for_a_fused_kernel(attention):
 
 @pytest.mark.parametrize("attention", ["full", "latent", multihead])
 def test_a_step_never_waits_for_the_host(attention, monkeypatch):
-    taken, step = [], Descent.step
+    taken, step = [], Trainer.step
 
-    def watched(self):
-        step(self)
+    def watched(self, draw):
+        loss = step(self, draw)
         taken.append(self.steps_taken)
         torch.cuda.set_sync_debug_mode("error" if self.steps_taken < 4 else "default")
+        return loss
 
-    monkeypatch.setattr(Descent, "step", watched)
+    monkeypatch.setattr(Trainer, "step", watched)
     try:
         quick_fit(busy_table(), attention, known="offer", accelerator="cuda", epochs=1, max_batches=4, progress=False)
     finally:

@@ -18,12 +18,14 @@ RANK = {
     "forecast": 3,
     "testing": 3,
     "relations": 4,
-    "forecaster": 5,
-    "plots": 6,
-    "speed": 7,
-    "cli": 8,
-    "__main__": 9,
-    "__init__": 9,
+    "training": 5,
+    "storage": 6,
+    "forecaster": 7,
+    "plots": 8,
+    "speed": 9,
+    "cli": 10,
+    "__main__": 11,
+    "__init__": 11,
 }
 
 
@@ -40,7 +42,7 @@ def test_imports_run_one_way():
     for path in (ROOT / "inverter").rglob("*.py"):
         own = path.relative_to(ROOT / "inverter").parts[0].removesuffix(".py")
         for top, *inner in imported_by(path):
-            if top == "inverter" and (other := (inner or ["__init__"])[0]) != own and RANK.get(other, 9) >= RANK[own]:
+            if top == "inverter" and (other := (inner or ["__init__"])[0]) != own and RANK.get(other, 11) >= RANK[own]:
                 upward.append((str(path.relative_to(ROOT)), other))
     assert upward == []
 

@@ -10,12 +10,12 @@ import torch
 
 from bench.datasets import DATASETS
 from bench.studies.models import Rewired, TimeTokens
-from inverter import Reading, Training, invert
+from inverter import Forecaster, Training, invert
 from inverter.adapt import Attention
 from inverter.data import Table, read_table
 from inverter.data.synthetic import two_groups
-from inverter.forecast.fitted import Fitted, fitting
 from inverter.model import InvertedModel
+from inverter.training import Fitted, initialise, prepare, train
 
 SIZE: dict[str, Any] = {"dim": 64, "heads": 4}
 BUDGET: dict[str, Any] = {"epochs": 3, "max_batches": 130, "learning_rate": 2e-3, "progress": False}
@@ -47,11 +47,15 @@ class Task:
 
     def fit(self, model: InvertedModel, *, plain: bool = True, **settings: Any) -> Fitted:
         training = Training(split=self.split, batch_size=self.batch_size, **BUDGET | (PLAIN if plain else {}))
-        with fitting(model, self.table, replace(training, **settings), Reading()) as (fitted, _):
-            return fitted
+        return self.train(model, replace(training, **settings))
+
+    def train(self, model: InvertedModel, training: Training) -> Fitted:
+        """The stages that a study needs. It has no use for intervals or alarms."""
+        fitted, windows = prepare(model, self.table, training)
+        return train(initialise(fitted, windows), windows)
 
     def score(self, fitted: Fitted) -> dict[str, float]:
-        scores = fitted.evaluate(fitted.match(self.table))
+        scores = Forecaster(fitted).evaluate(self.table)
         validation = min(epoch.mse for epoch in fitted.history)
         return {
             "MSE": scores.mse,

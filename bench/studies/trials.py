@@ -16,14 +16,12 @@ from torch import Tensor
 from bench.layer_zoo import ZOO
 from bench.studies.lab import Task, task
 from bench.studies.models import NeuralForecast, Rewired, arrangement
-from inverter import Reading, Training, invert
-from inverter.forecast.columns import Columns
-from inverter.forecast.fitted import Fitted, fitting
-from inverter.forecast.named_model import NamedModel
-from inverter.forecast.sampler import Sampler
+from inverter import Forecaster, Training, invert
 from inverter.model.block import Block
 from inverter.model.network import evaluating
 from inverter.speed.measure import peak_bytes
+from inverter.training import Fitted
+from inverter.training.sampler import Sampler
 
 TOKENS = ("time", "variate")
 FOLDS = 5
@@ -81,10 +79,8 @@ def unseen(folder: Path) -> Iterator[Trial]:
 
 def _on_all_columns(fitted: Fitted, job: Task) -> Fitted:
     """Put every column's errors on its training scale, as for a model that trained on them all."""
-    network = NamedModel(fitted.network.model, job.variates, [], None)
-    intervals = replace(fitted.intervals, quantiles=fitted.intervals.quantiles[:1].expand(job.variates + 1, -1))
-    columns = Columns.of(job.table, fitted.span.split, (), ())
-    return replace(fitted, network=network, intervals=intervals, columns=columns)
+    schema = fitted.schema.with_columns(job.table, fitted.span.split)
+    return replace(fitted, network=fitted.network.extended(schema).to(fitted.network.device), schema=schema)
 
 
 def lookback(folder: Path) -> Iterator[Trial]:
@@ -101,9 +97,9 @@ def sampling(folder: Path) -> Iterator[Trial]:
         torch.manual_seed(0)
         model, training = invert(lookback=job.lookback, horizon=job.horizon), Training(variate_share=share)
         begun = time.process_time()
-        with fitting(model, job.table, training, Reading()) as (fitted, data):
-            taken = time.process_time() - begun
-        windows = data.windows.to(fitted.network.device)
+        fitted = job.train(model, training)
+        taken = time.process_time() - begun
+        windows = Forecaster(fitted).match(job.table).to(fitted.network.device)
         draw = next(Sampler(windows, range(job.lookback, fitted.span.split.train), training, 1).epoch())
         batch, network = windows.batch(draw.origins, draw.variates), fitted.network.train()
         held = peak_bytes(lambda: network(batch).sum().backward(), network.device)
@@ -118,7 +114,7 @@ def cka(folder: Path) -> Iterator[Trial]:
 
     def run(job: Task, tokens: str) -> dict[str, float]:
         fitted = job.fit(job.model(tokens=tokens, depth=3))
-        windows, outputs = fitted.match(job.table).windows.to(fitted.network.device), []
+        windows, outputs = Forecaster(fitted).match(job.table).to(fitted.network.device), []
         blocks = [part for part in fitted.network.modules() if isinstance(part, Block)]
         hooks = [block.register_forward_hook(lambda _, __, y: outputs.append(y.flatten(0, -2))) for block in blocks]
         with evaluating(fitted.network):

@@ -12,7 +12,7 @@ from inverter.cli.bench import bench
 from inverter.cli.demo import demo
 from inverter.cli.output import printable
 from inverter.errors import InverterError, naming_flags
-from inverter.forecast.processes import is_helper
+from inverter.training.processes import is_helper
 from inverter.version import __version__
 
 app = App(

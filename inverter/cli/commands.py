@@ -1,49 +1,48 @@
 """The commands, each a thin shell around the Python interface."""
 
+import inspect
 import logging
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, make_dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-import torch
 from cyclopts import Parameter
 
 from inverter.adapt import resolve_attention
 from inverter.adapt.blueprint import NAMES
 from inverter.cli.output import check_outputs, emit_scores, emit_table, printable, report_events, unused_name
 from inverter.data import Reading
-from inverter.forecast.processes import is_main_process
-from inverter.forecast.settings import Training
-from inverter.forecaster import Forecaster, fit_and_keep, load
-from inverter.model import invert
+from inverter.errors import InverterError
+from inverter.forecaster import Forecaster, load
+from inverter.forecaster import fit as fit_forecaster
+from inverter.model import InvertedModel, invert
 from inverter.relations import compare_with_labels, take_labels
 from inverter.relations import events as find_events
+from inverter.seeding import seeded
 from inverter.testing import check_attention
+from inverter.training import Training
+from inverter.training.processes import is_main_process
 
 log = logging.getLogger("inverter")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Shape:
-    """invert()'s arguments. What is left unset takes invert()'s default."""
+def _flags_of_invert() -> type:
+    """invert()'s keyword arguments with their help, as a class that cyclopts makes flags of."""
+    defaults = {"lookback": 96, "horizon": 24}
+    parameters = [each for each in inspect.signature(invert).parameters.values() if each.kind is each.KEYWORD_ONLY]
+    fields = [(each.name, each.annotation, defaults.get(each.name, each.default)) for each in parameters]
+    flags = make_dataclass("Architecture", fields, frozen=True, kw_only=True)
+    flags.__doc__ = invert.__doc__
+    flags.__module__ = __name__  # or cyclopts takes it for a type of the standard library, and for one value
+    return flags
 
-    lookback: int = 96
-    """Time steps that the model sees."""
-    horizon: int = 24
-    """Time steps that it forecasts."""
-    patch: int | None = None
-    """Cut each variate into patches of this many steps."""
-    dim: int | None = None
-    """The token width."""
-    heads: int | None = None
-    """Attention heads: 4, or 8 for latent."""
-    depth: int | None = None
-    """Blocks."""
-    dropout: float | None = None
-    """The dropout rate."""
 
+if TYPE_CHECKING:
+    Architecture = Any
+else:
+    Architecture = _flags_of_invert()
 
 Model = Annotated[Path, Parameter(help="A model file from `inverter fit`.")]
 Data = Annotated[Path, Parameter(help="A CSV, TSV, Parquet or xlsx file.")]
@@ -66,25 +65,29 @@ def fit(
     out: Annotated[
         Path | None, Parameter(help="The model file to write. By default, a new one named after the data.")
     ] = None,
-    attention: Annotated[str, Parameter(help=f"{', '.join(NAMES)} or module:factory.")] = "full",
+    earlier: Annotated[
+        Path | None, Parameter(name="--from", help="A model file to train on, keeping all that it has learned.")
+    ] = None,
+    attention: Annotated[str | None, Parameter(help=f"{', '.join(NAMES)} or module:factory. By default, full.")] = None,
     json: Json = False,
-    shape: Annotated[Shape, Parameter(name="*", group="Model")] = Shape(),
+    architecture: Annotated[Architecture | None, Parameter(name="*", group="Model")] = None,
     training: Annotated[Training, Parameter(name="*", group="Training")] = DEFAULT_RECIPE,
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Train a model, save it, and score it on the test part beside the baselines."""
     out = out or unused_name(data.name.split(".")[0] or "model", ".safetensors")
-    check_outputs([data], out)
-    torch.manual_seed(training.seed)
-    sizes = {name: size for name, size in asdict(shape).items() if size is not None}
-    model = invert(resolve_attention(attention), **sizes)
-
-    def save(forecaster: Forecaster) -> None:
-        forecaster.save(out)
+    check_outputs([data, earlier], out)
+    if earlier is not None and architecture is not None:
+        raise InverterError("With --from, the lookback, the horizon and the sizes are that model's. Leave them out.")
+    start: InvertedModel | Forecaster
+    if earlier is None:
+        with seeded(seed=training.seed):
+            start = invert(resolve_attention(attention or "full"), **asdict(architecture or Architecture()))
+    else:
+        start = _open(earlier, attention)
+    forecaster = fit_forecaster(start, data, training=training, reading=reading, save_to=out)
+    if is_main_process():
         log.info(f"Wrote {out}.")
-
-    forecaster = fit_and_keep(model, data, training, reading, save)
-    if is_main_process() and forecaster.scores is not None:
         emit_scores(forecaster.scores, json)
 
 
@@ -120,12 +123,12 @@ def forecast(
     """Forecast past the end of the data."""
     check_outputs([model, data], out, plot=plot)
     forecaster = _open(model, attention).to(accelerator)
-    matched = forecaster.match(data, reading)
-    frame = forecaster.forecast(matched, level=level)
+    windows = forecaster.match(data, reading)
+    frame = forecaster.forecast(windows, level=level)
     if plot is not None:
         from inverter.plots.forecast import plot_forecast
 
-        plot_forecast(matched.table, frame, forecaster.fitted.lookback, level, plot)
+        plot_forecast(windows.table, frame, windows.lookback, level, plot)
     emit_table(frame, out)
 
 
@@ -146,13 +149,13 @@ def relations(
     """Show which variates each variate draws on."""
     check_outputs([model, data], out, plot=plot)
     forecaster = _open(model, attention).to(accelerator)
-    matched = forecaster.match(data, reading)
-    frame = forecaster.relations(matched, at=at, block=block, top=top)
+    windows = forecaster.match(data, reading)
+    frame = forecaster.relations(windows, at=at, block=block, top=top)
     log.info(f"Kind of map: {frame.attrs['kind']}.")
     if plot is not None:
         from inverter.plots.relations import plot_relations
 
-        plot_relations(forecaster, matched, plot, at=at, block=block)
+        plot_relations(forecaster, windows, plot, at=at, block=block)
     emit_table(frame, out)
 
 
@@ -176,17 +179,17 @@ def detect(
     table, truth = forecaster.read(data, reading), None
     if labels is not None:
         table, truth = take_labels(table, labels)
-    matched = forecaster.match(table)
-    frame = forecaster.detect(matched, false_alarm_rate=false_alarm_rate)
+    windows = forecaster.match(table)
+    frame = forecaster.detect(windows, false_alarm_rate=false_alarm_rate)
     found = find_events(frame)
     report_events(frame, found)
     if truth is not None:
-        figures = compare_with_labels(frame, matched, truth).to_string(float_format="{:.3f}".format, index_names=False)
+        figures = compare_with_labels(frame, windows, truth).to_string(float_format="{:.3f}".format, index_names=False)
         print(figures, file=sys.stderr if out is None else sys.stdout)  # standard output may be carrying the CSV
     if plot is not None:
         from inverter.plots.anomalies import plot_anomalies
 
-        plot_anomalies(matched.table, frame, plot, truth)
+        plot_anomalies(windows.table, frame, plot, truth)
     if events is not None:
         emit_table(found, events)
     emit_table(frame, out)

@@ -4,17 +4,17 @@ import logging
 from pathlib import Path
 from typing import Annotated
 
-import torch
 from cyclopts import Parameter
 
 from inverter.cli.commands import Accelerator
 from inverter.cli.output import emit_table, make_folder
 from inverter.devices import choose_device
 from inverter.errors import InverterError
-from inverter.forecast.settings import Training
 from inverter.forecaster import fit
 from inverter.model import invert
 from inverter.relations import clusters, events
+from inverter.seeding import seeded
+from inverter.training import Training
 
 log = logging.getLogger("inverter")
 
@@ -46,9 +46,9 @@ def demo(
     frame = two_groups().round(4)
     _prepare(out, header=",".join([str(frame.index.name), *frame.columns]))
     emit_table(frame, out / "data.csv")
-    torch.manual_seed(0)
-    forecaster = fit(invert(lookback=LOOKBACK, horizon=HORIZON), frame, training=training)
-    forecaster.save(out / "model.safetensors")
+    with seeded(seed=training.seed):
+        model = invert(lookback=LOOKBACK, horizon=HORIZON)
+    forecaster = fit(model, frame, training=training, save_to=out / "model.safetensors")
     print(forecaster.scores)
 
     data = forecaster.match(frame)

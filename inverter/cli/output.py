@@ -11,28 +11,21 @@ import pandas as pd
 
 from inverter.data import write_csv
 from inverter.errors import InverterError
-from inverter.files import write_atomically
+from inverter.files import require_writable, write_atomically
 from inverter.forecast.scores import Scores
 
 log = logging.getLogger("inverter")
 
 MAX_COLUMNS_SHOWN = 30
 MAX_EVENTS_SHOWN = 5
-MAX_NAME_BYTES = 230  # leaves room for the partial file's ending
 
 
 def check_outputs(inputs: Iterable[Path | None], *outputs: Path | None, plot: Path | None = None) -> None:
     taken = [path.expanduser() for path in inputs if path is not None]
     for path in filter(None, (*outputs, plot)):
-        if len(os.fsencode(path.name)) > MAX_NAME_BYTES:
-            raise InverterError(f"The name {path.name} is too long for a file. Choose a shorter one.")
+        require_writable(path)
         if any(_same_file(path, other) for other in taken):
             raise InverterError(f"{path} is also an input or another output, and would be overwritten. Choose another.")
-        if path.is_dir():
-            raise InverterError(f"{path} is a folder. Name a file.")
-        folder = path.resolve().parent
-        if not path.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise InverterError(f"Can't write {path}: the folder {folder} is missing or read-only.")
         taken.append(path)
     if plot is not None:
         from inverter.plots.canvas import picture_format
@@ -65,7 +58,12 @@ def emit_table(frame: pd.DataFrame, out: Path | None) -> None:
         log.info(f"Wrote {out}.")
 
 
-def emit_scores(scores: Scores, as_json: bool) -> None:
+def emit_scores(scores: Scores | None, as_json: bool) -> None:
+    if scores is None:
+        log.info("There is no test part, so there are no scores.")
+        if as_json:
+            print("{}")
+        return
     if as_json:
         print(json.dumps(scores.to_dict()))
         log.info(scores.verdict)

@@ -1,4 +1,4 @@
-"""From a file, frame or array to a regular numeric table."""
+"""Data on its way to a model: `read` makes a Table, a Schema lines it up as Windows, and those give each Batch."""
 
 from inverter.data.names import match_names, name_key
 from inverter.data.read import Reading, read_table

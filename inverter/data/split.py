@@ -5,19 +5,24 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from inverter.errors import InverterError
+from inverter.errors import InverterError, option
 
-logger = logging.getLogger("inverter")
+log = logging.getLogger("inverter")
 
 SplitSpec = str | Sequence[float]
 
 
 class Split(NamedTuple):
-    """Row counts, from the top."""
+    """Row counts, from the top. The validation and test parts may be empty."""
 
     train: int
     validation: int
     test: int
+
+    @property
+    def learned(self) -> int:
+        """The rows that shape a model. Validation rows do so too, through what is chosen on them."""
+        return self.train + self.validation
 
     def origins(self, part: str, lookback: int, horizon: int) -> range:
         """The first forecast row of every window whose horizon lies in `part`. Lookbacks may reach the part before."""
@@ -27,50 +32,58 @@ class Split(NamedTuple):
 
 
 def parse_split(spec: SplitSpec) -> tuple[float, ...]:
+    """Three fractions that sum to one, or three row counts."""
     try:
-        parts = tuple(float(part) for part in (spec.split(",") if isinstance(spec, str) else spec))
+        parts = tuple(map(float, spec.split(",") if isinstance(spec, str) else spec))
     except (TypeError, ValueError):
         parts = ()
     in_range = len(parts) == 3 and all(0 <= part < math.inf for part in parts)
-    if in_range and (_are_fractions(parts) or all(part.is_integer() for part in parts)):
+    are_counts = all(part.is_integer() for part in parts)
+    if in_range and (_are_fractions(parts) or are_counts):
         return parts
     raise InverterError(
-        f"split must be three fractions that sum to 1, such as 0.7,0.1,0.2, or three row counts, got {spec!r}."
+        f"{option('split')} must be three fractions that sum to 1, such as 0.7,0.1,0.2, or three row counts, "
+        f"got {spec!r}."
     )
 
 
 def split_rows(spec: SplitSpec, rows: int) -> Split:
     parts = parse_split(spec)
-    if not _are_fractions(parts):
-        if sum(parts) > rows:
-            raise InverterError(f"The split needs {int(sum(parts))} rows, and the data has {rows}.")
-        if sum(parts) == 100 < rows:
-            fractions = ",".join(f"{part / 100:g}" for part in parts)
-            raise InverterError(f"That split counts rows, and would use 100 of {rows}. For shares, give {fractions}.")
-        if sum(parts) < rows:
-            logger.info(f"The split leaves the last {rows - int(sum(parts)):,} rows unused.")
-        return Split(*map(int, parts))
-    # Rounded as in the published protocol. The nudge keeps 0.7 * 90 from becoming 62.
-    train, test = int(rows * parts[0] + 1e-9), int(rows * parts[2] + 1e-9)
-    return Split(train, rows - train - test, test)
+    if _are_fractions(parts):
+        # Rounded as in the published protocol. The nudge keeps 0.7 * 90 from becoming 62.
+        train, test = int(rows * parts[0] + 1e-9), int(rows * parts[2] + 1e-9)
+        if parts[1] == 0:  # the row that rounding leaves over must not make a validation part
+            train = rows - test
+        return Split(train, rows - train - test, test)
+
+    split = Split(*map(int, parts))
+    if sum(split) > rows:
+        raise InverterError(f"The split needs {sum(split)} rows, and the data has {rows}.")
+    if sum(split) == 100 < rows:
+        fractions = ",".join(f"{part / 100:g}" for part in parts)
+        raise InverterError(f"That split counts rows, and would use 100 of {rows}. For shares, give {fractions}.")
+    if sum(split) < rows:
+        log.info(f"The split leaves the last {rows - sum(split):,} rows unused.")
+    return split
 
 
 def split_for_training(spec: SplitSpec, rows: int, lookback: int, horizon: int) -> Split:
-    """A split with at least one window in each part, or an error that says how many rows that takes."""
-    split, needed = split_rows(spec, rows), Split(lookback + horizon, horizon, horizon)
+    """A split with a window in each part that was asked for, or an error that says how many rows that takes."""
+    parts, split = parse_split(spec), split_rows(spec, rows)
+    needed = Split(lookback + horizon, horizon if parts[1] else 0, horizon if parts[2] else 0)
     if all(have >= need for have, need in zip(split, needed, strict=True)):
         return split
-    parts = parse_split(spec)
+
     task = f"A lookback of {lookback} and a horizon of {horizon} need"
-    if _are_fractions(parts) and all(parts):
-        total = max(math.ceil(need / part - 1e-9) for need, part in zip(needed, parts, strict=True))
+    if _are_fractions(parts) and parts[0]:
+        totals = [math.ceil(need / part - 1e-9) for need, part in zip(needed, parts, strict=True) if part]
         raise InverterError(
-            f"{task} {total} rows with this split, and the data has {rows}. "
+            f"{task} {max(totals)} rows with this split, and the data has {rows}. "
             "Shorten the lookback or the horizon, change the split, or add rows."
         )
     raise InverterError(
-        f"{task} {needed.train} training, {horizon} validation and {horizon} test rows, "
-        f"and the split gives {split.train}, {split.validation} and {split.test}."
+        f"{task} {needed.train} training rows, and {horizon} rows or none in each of the other parts. "
+        f"The split gives {split.train}, {split.validation} and {split.test}."
     )
 
 

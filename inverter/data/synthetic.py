@@ -11,7 +11,15 @@ NOISE = (0.1, 0.1, 0.1, 2.0, 2.0)
 
 
 def two_groups(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:
-    """Hourly variates a1..a5 and b1..b5. A group shares one factor, which the last two members see through noise."""
+    """Hourly variates a1..a5 and b1..b5. A group shares one factor, which the last two members see through noise.
+
+    >>> two_groups(48).shape
+    (48, 10)
+
+    Args:
+        rows: Hours, from the start of 2024.
+        seed: Another seed gives another draw with the same structure.
+    """
     random = np.random.default_rng(seed)
     columns = {}
     for group, period in PERIODS.items():
@@ -23,7 +31,18 @@ def two_groups(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:
 
 
 def plant_break(frame: pd.DataFrame, column: str, start: int, rows: int = 300, shift: int = 1500) -> pd.DataFrame:
-    """A copy in which `rows` rows of `column` repeat those `shift` rows earlier: normal values, out of step."""
+    """A copy in which one column repeats its own past for a while: normal values, out of step with the others.
+
+    >>> plant_break(pd.DataFrame({"a": range(6)}), "a", start=3, rows=2, shift=3)["a"].tolist()
+    [0, 1, 2, 0, 1, 5]
+
+    Args:
+        frame: The data, which is not changed.
+        column: The column to break.
+        start: The first broken row, counted from 0.
+        rows: How many rows are broken.
+        shift: How many rows earlier their values come from, wrapping round at the top.
+    """
     if shift % len(frame) == 0:
         raise InverterError(f"A shift of {shift} rows wraps round to the same rows. Choose another shift.")
     values = frame[column].to_numpy(copy=True)

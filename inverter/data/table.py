@@ -10,15 +10,29 @@ from pandas.tseries.frequencies import to_offset
 
 @dataclass(frozen=True)
 class Table:
-    """Rows one step apart, oldest first. A gap in the input is a row of NaN."""
+    """Rows one step apart, oldest first, as `read_table` gives them. A gap in the input is a row of NaN.
 
-    values: np.ndarray  # (rows, variates), float64
+    >>> table = Table(np.array([[5.0], [7.0]]), ("sales",), pd.date_range("2024-01-01", periods=2), step="D")
+    >>> str(table.index(2, 3)[0])
+    '2024-01-03 00:00:00'
+
+    Attributes:
+        values: (rows, variates), in float64.
+        names: The name of each variate.
+        times: The time of each row. None if the data has no dates.
+        step: The step between those times, as a pandas frequency.
+        time_name: What results call their index.
+        source_rows: For each row of the input, in its own order, its row here. None if they are the same.
+        spacing: The step of a time column that holds numbers and not dates.
+    """
+
+    values: np.ndarray
     names: tuple[str, ...]
     times: pd.DatetimeIndex | None = None
-    step: str | None = None  # a pandas frequency, set with `times`
+    step: str | None = None
     time_name: str = "step"
-    source_rows: np.ndarray | None = None  # for each input row, in the input's order, its row here; None: the same
-    spacing: float | None = None  # the step of a time column that holds numbers, not dates
+    source_rows: np.ndarray | None = None
+    spacing: float | None = None
 
     def index(self, start: int, stop: int) -> pd.Index:
         """The times of rows start to stop, which may lie past the end; row numbers if there are no times."""

@@ -1,1 +1,1 @@
-"""Training a model on a table, and scoring, calibrating and storing it."""
+"""From a batch of windows to a Prediction, and from predictions to a dated frame or to scores."""

@@ -1,29 +1,48 @@
 """A model's errors beside the baselines'."""
 
+from collections import defaultdict
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from inverter.data.windows import Windows
 from inverter.errors import InverterError
-from inverter.forecast.baselines import NAMES, Baselines
-from inverter.forecast.columns import Matched
-from inverter.forecast.intervals import Intervals
-from inverter.forecast.loss import errors, scored_cells
-from inverter.forecast.named_model import NamedModel
-from inverter.model.network import evaluating
+from inverter.forecast.baselines import Baselines
+from inverter.forecast.column_model import ColumnModel
+from inverter.forecast.intervals import Intervals, band
+from inverter.forecast.prediction import predict
+
+DEFAULT_LEVEL = 90
 
 
 @dataclass(frozen=True)
 class Errors:
+    """The mean squared error and the mean absolute error."""
+
     mse: float
     mae: float
 
 
 @dataclass(frozen=True)
 class Scores:
-    """`mse`, `mae` and `baselines` are on the standardised scale, as the papers report; `columns` in data units."""
+    """How a model did on rows that it hadn't learned from. Print it for a table.
+
+    >>> scores = forecaster.scores
+    >>> scores.windows, list(scores.baselines), scores.mse < scores.baselines["last"].mse
+    (115, ['last', 'seasonal', 'linear'], True)
+
+    Attributes:
+        mse: The mean squared error on the standardised scale, as papers report it.
+        mae: The mean absolute error on that scale.
+        windows: How many forecasts were scored.
+        baselines: The `mse` and `mae` of each baseline, on the same cells.
+        columns: The `mse` and `mae` of each column, in its own units.
+        seasonal_period: The steps in the season that the `seasonal` baseline repeats.
+        level: The interval, in percent, whose coverage was measured.
+        coverage: The percentage of values inside that interval. None if the model has no intervals.
+    """
 
     mse: float
     mae: float
@@ -32,7 +51,7 @@ class Scores:
     columns: dict[str, Errors]
     seasonal_period: int
     level: float
-    coverage: float  # the percentage of values inside the `level` interval
+    coverage: float | None
 
     @property
     def beaten_by(self) -> list[str]:
@@ -41,6 +60,7 @@ class Scores:
 
     @property
     def verdict(self) -> str:
+        """One sentence on how the model compares with the baselines."""
         if self.beaten_by:
             return f"A baseline beats the model on MSE: {', '.join(self.beaten_by)}."
         if all(self.mse < baseline.mse for baseline in self.baselines.values()):
@@ -48,54 +68,78 @@ class Scores:
         return "The model does no better than a baseline on MSE."
 
     def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
         return asdict(self) | {"beaten_by": self.beaten_by}
 
     def __str__(self) -> str:
         rows = {"model": Errors(self.mse, self.mae)} | self.baselines
-        return "\n".join(
-            [
-                f"{self.windows} test windows, standardised scale (seasonal repeats {self.seasonal_period} steps)",
-                f"{'':10}{'MSE':>9}{'MAE':>9}",
-                *(f"{name:10}{row.mse:9.4f}{row.mae:9.4f}" for name, row in rows.items()),
-                self.verdict,
-                f"The {self.level:g}% interval covers {self.coverage:.1f}% of the values.",
-            ]
-        )
+        lines = [
+            f"{self.windows} test windows, standardised scale (seasonal repeats {self.seasonal_period} steps)",
+            f"{'':10}{'MSE':>9}{'MAE':>9}",
+            *(f"{name:10}{row.mse:9.4f}{row.mae:9.4f}" for name, row in rows.items()),
+            self.verdict,
+        ]
+        if self.coverage is not None:
+            lines.append(f"The {self.level:g}% interval covers {self.coverage:.1f}% of the values.")
+        return "\n".join(lines)
 
 
-def score(
-    network: NamedModel, baselines: Baselines, intervals: Intervals, data: Matched, origins: range, level: float
+def score_windows(
+    network: ColumnModel,
+    intervals: Intervals | None,
+    baselines: Baselines,
+    windows: Windows,
+    origins: range,
+    level: float,
 ) -> Scores:
-    windows: Windows = data.windows.to(network.device)
-    sums = windows.series.new_zeros(1 + len(NAMES), 2, windows.variates)
-    cells, covered = windows.series.new_zeros(windows.variates), windows.series.new_zeros(())
-    with evaluating(network):
-        for batch in windows.batches(origins):
-            scored = scored_cells(batch)
-            cells += scored.sum(dim=(0, 1))
-            for row, forecast in enumerate([network(batch), *baselines.forecasts(batch)]):
-                size = errors(forecast, batch, scored).abs()
-                sums[row] += torch.stack([size.square().sum(dim=(0, 1)), size.sum(dim=(0, 1))])
-                if row == 0:
-                    covered += (scored & (size <= intervals.half_widths(batch, level))).sum()
-    if not cells.any():
-        raise InverterError(f"Rows {origins.start + 1} onward have no target value to score. Change the split.")
+    """Forecast from each of `origins`. The model and the baselines skip the same cells."""
+    quantiles = band(level)
+    cells, covered = torch.zeros(windows.variates, dtype=torch.int64), 0
+    sums = torch.zeros(2, windows.variates, dtype=torch.float64)  # in the data's units
+    baseline_sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(sums))  # standardised
 
-    model, *others = (Errors(*pair) for pair in (sums.sum(dim=-1) / cells.sum()).tolist())
-    columns = {
-        name: Errors(mse * scale**2, mae * scale)
-        for name, scale, count, (mse, mae) in zip(
-            data.names, data.scale.tolist(), cells.tolist(), (sums[0] / cells).T.tolist(), strict=True
-        )
-        if count
-    }
+    for batch in windows.to(network.device).batches(origins):
+        scored = batch.scored_cells()
+        cells += scored.sum(dim=(0, 1)).cpu()
+        for name, forecast in baselines.forecasts(batch).items():
+            baseline_sums[name] += _error_sums(forecast - batch.target, scored)
+
+        prediction = predict(network, intervals, windows, batch, quantiles if intervals else ())
+        truth = windows.in_units(batch.target)
+        scored = scored.to(truth.device)
+        sums += _error_sums(prediction.mean - truth, scored)
+        if prediction.quantiles:
+            low, high = prediction.interval(level)
+            covered += int((scored & (low <= truth) & (truth <= high)).sum())
+
+    total = int(cells.sum())
+    if not total:
+        raise InverterError(f"Rows {origins.start + 1} onward have no target value to score. Change the split.")
+    scale = torch.from_numpy(windows.scale)
+    model = _mean_errors(sums / torch.stack([scale.square(), scale]), total)
     return Scores(
         mse=model.mse,
         mae=model.mae,
         windows=len(origins),
-        baselines=dict(zip(NAMES, others, strict=True)),
-        columns={name: columns[name] for name in data.targets if name in columns},
+        baselines={name: _mean_errors(each, total) for name, each in baseline_sums.items()},
+        columns=_errors_by_column(sums, cells, windows),
         seasonal_period=baselines.period,
         level=level,
-        coverage=float(100 * covered / cells.sum()),
+        coverage=100 * covered / total if intervals else None,
     )
+
+
+def _error_sums(error: Tensor, scored: Tensor) -> Tensor:
+    """(2, variates): the summed squared and absolute errors."""
+    size = torch.where(scored, error, 0).abs_()
+    return torch.stack([size.square().sum(dim=(0, 1)), size.sum(dim=(0, 1))]).cpu()
+
+
+def _mean_errors(sums: Tensor, cells: int) -> Errors:
+    return Errors(*(sums.sum(dim=1) / cells).tolist())
+
+
+def _errors_by_column(sums: Tensor, cells: Tensor, windows: Windows) -> dict[str, Errors]:
+    means = dict(zip(windows.names, (sums / cells).T.tolist(), strict=True))
+    counts = dict(zip(windows.names, cells.tolist(), strict=True))
+    return {name: Errors(*means[name]) for name in windows.targets if counts[name]}

@@ -75,7 +75,16 @@ class InvertedModel(nn.Module):
         return window.restore(self.predict(window)).to(x.dtype)
 
     def attention_maps(self, x: Tensor) -> Tensor:
-        """(batch, depth, variates, variates) in eval mode. Row i says whom variate i draws on; see `map_kind`."""
+        """(batch, depth, variates, variates) in eval mode. Row i says whom variate i draws on, and sums to one.
+
+        >>> from inverter import invert
+        >>> model = invert("flow", lookback=96, horizon=24)
+        >>> model.attention_maps(torch.randn(8, 96, 5)).shape, model.map_kind
+        (torch.Size([8, 2, 5, 5]), 'implied')
+
+        Args:
+            x: (batch, lookback, variates), as for a forecast.
+        """
         with evaluating(self):
             return next(self.map_rows(self.standardise(x)))
 

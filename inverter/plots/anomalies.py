@@ -9,14 +9,23 @@ from inverter.data import Table
 from inverter.files import PathLike
 from inverter.plots.canvas import canvas, label, time_axis
 from inverter.relations import blamed_names, events
-from inverter.relations.runs import in_time_order
+from inverter.relations.anomalies.events import in_time_order
 
 MOST_PANELS = 4
 MOST_NAMED = 6
 
 
 def plot_anomalies(table: Table, detections: pd.DataFrame, path: PathLike, labels: np.ndarray | None = None) -> None:
-    """`detections` is the result of `detect` on `table`, or a stretch of it. `labels` has a 0 or 1 for each row."""
+    """Draw the anomaly score over time and, below it, the variates that are blamed most.
+
+    >>> plot_anomalies(forecaster.read(data), forecaster.detect(data), "anomalies.png")
+
+    Args:
+        table: The data, from `Forecaster.read`.
+        detections: The result of `Forecaster.detect` on that data, or a stretch of it.
+        path: A PNG, SVG, PDF or JPEG file.
+        labels: For each row of `detections`, 1 for a true anomaly, to shade those.
+    """
     steps = in_time_order(detections.assign(label=False if labels is None else np.asarray(labels) == 1))
     found = events(detections).sort_values("peak", ascending=False)
     suspects = found["blame"].map(lambda cell: blamed_names(cell)[0])

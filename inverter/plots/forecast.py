@@ -4,7 +4,7 @@ import pandas as pd
 
 from inverter.data import Table
 from inverter.files import PathLike
-from inverter.forecast.future import band_names
+from inverter.forecast.prediction import band_names
 from inverter.plots.canvas import canvas, label, time_axis
 
 MAX_PANELS = 12

@@ -8,7 +8,7 @@ from matplotlib.patches import FancyArrowPatch
 
 from inverter.files import PathLike
 from inverter.plots.canvas import canvas, label, picture_format
-from inverter.relations.overview import Overview
+from inverter.relations.maps.overview import Overview
 
 if TYPE_CHECKING:
     from inverter.forecaster import Data, Forecaster
@@ -27,11 +27,21 @@ TITLES = {
 def plot_relations(
     forecaster: "Forecaster", data: "Data", path: PathLike, *, at: object = None, block: int | None = None
 ) -> None:
-    """Draw the map that `forecaster.relations` gives for the same `at` and `block`."""
+    """Draw the map that `forecaster.relations` gives, its strongest edges, and plain correlations beside it.
+
+    >>> plot_relations(forecaster, data, "relations.png")
+
+    Args:
+        forecaster: From `fit` or `load`.
+        data: Whatever `forecaster.relations` takes.
+        path: A PNG, SVG, PDF or JPEG file.
+        at: Use only the window that ends at this time, or row number. By default, the mean over windows.
+        block: The block whose map to use, counted from 0. By default, the last.
+    """
     picture_format(path)
-    matched = forecaster.match(data)
-    view = Overview.of(forecaster.fitted.network, matched, at, block)
-    shown, variates = len(view.names), len(matched.names)
+    windows = forecaster.match(data)
+    view = Overview.of(forecaster.fitted.network, windows, at, block)
+    shown, variates = len(view.names), windows.variates
     scope = [
         f"{variates:,} variates"
         if shown == variates

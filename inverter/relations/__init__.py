@@ -1,8 +1,7 @@
-"""Which variates draw on which, and an alarm for when that changes."""
+"""Which variates draw on which (`maps`), and an alarm for when that changes (`anomalies`)."""
 
-from inverter.relations.blame import blamed_names
-from inverter.relations.clustering import cluster_order, clusters
-from inverter.relations.labels import compare_with_labels, take_labels
-from inverter.relations.runs import events
+from inverter.relations.anomalies.events import blamed_names, events
+from inverter.relations.anomalies.labels import compare_with_labels, take_labels
+from inverter.relations.maps.clustering import cluster_order, clusters
 
 __all__ = ["blamed_names", "cluster_order", "clusters", "compare_with_labels", "events", "take_labels"]

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.profiler import ProfilerActivity, profile
 
 from inverter.devices import DTYPES
-from inverter.forecast.descent import Adam
+from inverter.training.optimiser import Adam
 
 MOST_REPEATS = 100
 MATMUL_SIZES = (256, 512, 1024, 2048, 4096, 8192)
@@ -113,10 +113,11 @@ def matmul(precision: str, device: torch.device) -> tuple[Work, int]:
 
 
 def training_step(model: nn.Module, loss: Callable[[], Tensor]) -> Work:
-    adam = Adam(model.parameters())
+    adam = Adam(model.parameters(), learning_rate=1e-4)
 
     def step() -> None:
         loss().backward()
-        adam.step(1e-4)
+        adam.step()
+        adam.zero_grad()
 
     return step

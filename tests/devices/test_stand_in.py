@@ -9,8 +9,8 @@ from torch import nn
 
 from inverter import InverterError, Training, fit, invert, load
 from inverter.cli import main
-from inverter.forecast.descent import Descent
 from inverter.forecaster import Forecaster
+from inverter.training.trainer import Trainer
 from tests.adapt.layers import Plain
 from tests.devices.stand_in import standing_in
 from tests.devices.subjects import busy_table, multihead, sampling
@@ -26,14 +26,15 @@ def rounding():
 
 def steps_of(stand_in, monkeypatch):
     """Collects the waits and the operations between the end of one training step and the end of the next."""
-    steps, step = [], Descent.step
+    steps, step = [], Trainer.step
 
-    def noting(self):
-        step(self)
+    def noting(self, draw):
+        loss = step(self, draw)
         steps.append((stand_in.waits, stand_in.operations))
         stand_in.waits, stand_in.operations = [], []
+        return loss
 
-    monkeypatch.setattr(Descent, "step", noting)
+    monkeypatch.setattr(Trainer, "step", noting)
     return steps
 
 
@@ -132,9 +133,9 @@ def test_cuda_trains_on_deterministic_kernels_and_the_setting_is_put_back(monkey
             raise RuntimeError("cumsum_cuda_kernel does not have a deterministic implementation")
         return y
 
-    seen, step = [], Descent.step
+    seen, step = [], Trainer.step
     monkeypatch.setattr(
-        Descent, "step", lambda self: seen.append(torch.are_deterministic_algorithms_enabled()) or step(self)
+        Trainer, "step", lambda *given: seen.append(torch.are_deterministic_algorithms_enabled()) or step(*given)
     )
     with standing_in("cuda"):
         quick_fit(waves(), **BRIEF)
@@ -153,6 +154,16 @@ def test_a_model_that_is_on_mps_trains_again_and_a_float64_one_stays_off_it():
         assert precise.fitted.network.device.type == "cpu"
         with pytest.raises(InverterError, match="float64"):
             precise.to("mps")
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_a_forecaster_on_the_device_trains_on_with_a_new_column_and_no_validation_part(kind):
+    data = busy_table()
+    with standing_in(kind):
+        first = quick_fit(data.drop(columns="drift"), known="offer", **BRIEF)
+        second = fit(first, data, training=Training(split="1,0,0", **BRIEF))
+        assert first.fitted.network.device.type == second.fitted.network.device.type == kind
+        assert second.forecast(data, level=90).notna().all(axis=None)
 
 
 @pytest.mark.parametrize("command", ["evaluate", "forecast", "relations", "detect"])

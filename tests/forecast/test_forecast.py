@@ -62,7 +62,7 @@ def test_only_targets_are_forecast_and_scored():
     assert list(fitted.forecast(waves()).columns) == list(fitted.scores.columns) == ["heat"]
     with pytest.raises(InverterError, match="forecasts 'heat'"):
         fitted.forecast(waves().drop(columns="heat"))
-    with pytest.raises(InverterError, match=r"target names 'haet'.* 'heat'"):
+    with pytest.raises(InverterError, match=r"Training\(target=...\) names 'haet'.* 'heat'"):
         quick_fit(waves(), target="haet")
 
 
@@ -153,8 +153,13 @@ def test_with_a_plan_the_forecast_starts_after_the_last_target_value_and_constan
 
 def test_in_a_long_table_a_value_column_stands_for_all_its_series(shop):
     long = pd.concat([shop[0].assign(store=name) for name in ("north", "south")])
-    columns = quick_fit(long, target="load", known="offer").fitted.columns
-    assert (columns.targets, columns.known) == (["north load", "south load"], ["north offer", "south offer"])
+    schema = quick_fit(long, target="load", known="offer").fitted.schema
+    assert (schema.targets, schema.known) == (("north load", "south load"), ("north offer", "south offer"))
+
+
+def test_data_matched_by_one_forecaster_is_matched_again_by_another(forecaster):
+    other = quick_fit(3 * waves()[["heat", "load"]])
+    assert_frame_equal(forecaster.forecast(other.match(waves())), forecaster.forecast(waves()))
 
 
 def test_a_time_column_named_in_training_is_not_asked_of_a_frame_indexed_by_time():

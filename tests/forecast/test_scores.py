@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from inverter import InverterError
-from inverter.data.windows import Windows
+from inverter.data import windows
 from tests.quick import quick_fit, waves
 
 
@@ -14,7 +14,9 @@ def test_scores_are_those_of_the_forecasts_one_by_one():
     fitted = quick_fit(data)
     origins, scale = range(160, 195), data[:140].std(ddof=0).to_numpy()
     truth = np.stack([data[origin : origin + 6] for origin in origins])
-    error = np.stack([fitted.forecast(data[:origin]) for origin in origins]) - truth
+    frames = [fitted.forecast(data[:origin], level=90) for origin in origins]
+    error = np.stack([frame[data.columns] for frame in frames]) - truth
+    low, high = (np.stack([frame.filter(like=side) for frame in frames]) for side in ("-lo-", "-hi-"))
     last = np.stack([data.ffill()[origin - 1 : origin] for origin in origins]) - truth
     scores = fitted.scores
     assert scores.windows == 35
@@ -22,6 +24,7 @@ def test_scores_are_those_of_the_forecasts_one_by_one():
     assert scores.mae == pytest.approx(np.nanmean(abs(error / scale)), rel=1e-5)
     assert scores.columns["load"].mae == pytest.approx(np.nanmean(abs(error[..., 0])), rel=1e-5)
     assert scores.baselines["last"].mse == pytest.approx(np.nanmean((last / scale) ** 2))
+    assert scores.coverage == pytest.approx(100 * ((low <= truth) & (truth <= high))[~np.isnan(truth)].mean())
 
 
 def test_the_seasonal_and_linear_baselines_continue_a_pure_cycle():
@@ -34,8 +37,7 @@ def test_the_seasonal_and_linear_baselines_continue_a_pure_cycle():
 
 
 def test_the_batch_size_does_not_change_the_scores(forecaster, monkeypatch):
-    batches = Windows.batches
-    monkeypatch.setattr(Windows, "batches", lambda self, origins: batches(self, origins, tokens=7 * 3))
+    monkeypatch.setattr(windows, "TOKENS_PER_BATCH", 7 * 3)
     assert forecaster.evaluate(waves()).mse == pytest.approx(forecaster.scores.mse, rel=1e-6)
 
 

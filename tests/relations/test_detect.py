@@ -6,8 +6,9 @@ import torch
 from inverter import InverterError, load
 from inverter.data.synthetic import plant_break
 from inverter.relations import blamed_names, compare_with_labels, events
-from inverter.relations.detector import calibrate
-from inverter.relations.gaussian import RIDGE, Gaussian
+from inverter.relations.anomalies.gaussian import RIDGE, Gaussian
+from inverter.storage.keys import to_contents
+from inverter.training import calibrate
 
 
 def worst_event(detections):
@@ -106,7 +107,8 @@ def test_calibration_is_small_for_wide_data_and_leaves_the_random_state_alone(qu
     data = np.random.default_rng(0).normal(size=(90, 600))
     forecaster = quick_fit(data, "flow", lookback=4, horizon=1, batch_size=2)
     state = torch.get_rng_state()
-    tensors = calibrate(forecaster.fitted.network, forecaster.match(data).windows, forecaster.fitted.span.split)
+    fitted = calibrate(forecaster.fitted, forecaster.match(data))
+    tensors = to_contents(fitted, fitted.baselines).under("detector.")
     assert torch.equal(torch.get_rng_state(), state)
     assert 600 < sum(tensor.numel() for tensor in tensors.values()) < 600 * 50
 

@@ -4,7 +4,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from inverter import InverterError
 from inverter.relations import take_labels
-from inverter.relations.labels import ranking_figures, z_score
+from inverter.relations.anomalies.labels import ranking_figures, z_score
 
 LABELS = (np.arange(100) // 10 == 7).astype(int)
 

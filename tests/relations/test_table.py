@@ -5,8 +5,9 @@ import torch
 
 from inverter import InverterError
 from inverter.data import Table
-from inverter.relations import cluster_order, clusters, maps, overview, table
-from inverter.relations.overview import Overview
+from inverter.relations import cluster_order, clusters
+from inverter.relations.maps import attention, overview, table
+from inverter.relations.maps.overview import Overview
 
 
 def test_rows_are_named_shares_in_the_order_of_the_data(forecaster, fresh):
@@ -36,7 +37,7 @@ def test_the_default_is_the_mean_over_windows(forecaster, fresh):
 def test_top_partners_are_the_heaviest_other_variates_however_rows_are_chunked(forecaster, fresh, monkeypatch):
     fresh = fresh[fresh.columns[::-1]]
     square = forecaster.relations(fresh)
-    monkeypatch.setattr(maps, "ROWS_AT_ONCE", 3)
+    monkeypatch.setattr(attention, "ROWS_AT_ONCE", 3)
     partners = forecaster.relations(fresh, top=2)
     assert list(partners.index.unique()) == list(fresh.columns)
     for name, row in square.iterrows():
@@ -54,7 +55,7 @@ def test_influence_is_labelled_and_bounded(quick_fit, fresh, monkeypatch):
     squashed = quick_fit(fresh[:300], lambda q, k, v: ((q @ k.mT).softmax(dim=-1) @ v).tanh())
     assert squashed.relations(fresh[:40]).attrs["kind"] == "influence"
     assert squashed.detect(fresh[:100])["score"].iloc[16:].gt(0).all()
-    monkeypatch.setattr(maps, "MOST_INFLUENCE_VARIATES", 9)
+    monkeypatch.setattr(attention, "MOST_INFLUENCE_VARIATES", 9)
     with pytest.raises(InverterError, match="fewer columns"):
         squashed.relations(fresh)
 

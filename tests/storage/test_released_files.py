@@ -7,6 +7,15 @@ from inverter import load
 from tests.storage.released import FIXTURES, LAYERS, results
 
 
+def test_the_first_file_of_format_1_gives_its_results():
+    forecaster, data = load(FIXTURES / "format-1.safetensors"), FIXTURES / "data.csv"
+    expected = json.loads((FIXTURES / "format-1.json").read_text())
+    np.testing.assert_allclose(forecaster.forecast(data, level=90), expected["forecast"], rtol=1e-4, atol=1e-4)
+    assert forecaster.evaluate(data).baselines["linear"].mse == pytest.approx(expected["linear_mse"])
+    np.testing.assert_allclose(forecaster.detect(data)["score"][-30:-10], expected["scores"], rtol=1e-2, atol=1e-2)
+    assert (forecaster.fitted.release, forecaster.fitted.training, forecaster.scores) == ("0.1.0", None, None)
+
+
 def assert_gives_its_results(forecaster, case):
     expected = json.loads((FIXTURES / f"format-1-{case}.json").read_text())
     found = results(forecaster, case)

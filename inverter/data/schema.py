@@ -1,0 +1,166 @@
+"""What a model knows about its table: the columns in their one order, their scales and roles, the step and the zone."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+
+from inverter.data.calendar import zone_of
+from inverter.data.names import match_names, name_key, quoted, require_names
+from inverter.data.split import Split
+from inverter.data.table import Table
+from inverter.errors import InverterError, option
+
+log = logging.getLogger("inverter")
+
+UNSEEN = 0  # the id of any name that the model was not trained on
+NO_SCALE = 1.0  # stands in for the scale of a column that has never moved
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The order of `names` is the training table's, and everything that is kept by column follows it.
+
+    A column's id is its place in `names` plus one. Columns that later training adds come last, so no id ever changes.
+    """
+
+    names: tuple[str, ...]
+    mean: np.ndarray  # by column, in float64
+    scale: np.ndarray
+    targets: tuple[str, ...]  # empty: every column that is not known in advance, unseen ones included
+    known: tuple[str, ...]  # the covariates whose future is known
+    step: str | None
+    spacing: float | None
+    zone: str | None
+
+    @classmethod
+    def empty(cls) -> "Schema":
+        return cls((), np.zeros(0), np.zeros(0), targets=(), known=(), step=None, spacing=None, zone=None)
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {name: place + 1 for place, name in enumerate(self.names)}
+
+    @cached_property
+    def is_target(self) -> np.ndarray:
+        """By id, so the first entry is for unseen names."""
+        if self.targets:
+            return self._flags(self.targets)
+        return ~self._flags(self.known)
+
+    def _flags(self, names: Sequence[str]) -> np.ndarray:
+        flags = np.zeros(len(self.names) + 1, dtype=bool)
+        flags[[self.ids[name] for name in names]] = True
+        return flags
+
+    def ids_of(self, names: Sequence[str]) -> list[int]:
+        """The id of each of a table's columns, whatever its case and spacing."""
+        return [UNSEEN if place is None else place + 1 for place in match_names(names, self.names)]
+
+    def arrange(self, names: Sequence[str]) -> tuple[list[int], list[int]]:
+        """A table's columns in the model's order, as their positions in the table and their ids.
+
+        Unseen columns come last, by name, so that the order of the table changes nothing.
+        """
+        ids = self.ids_of(names)
+        self._report(names, ids)
+        positions = sorted(range(len(names)), key=lambda at: (ids[at] == UNSEEN, ids[at], names[at]))
+        return positions, [ids[at] for at in positions]
+
+    def _report(self, names: Sequence[str], ids: list[int]) -> None:
+        present = set(ids)
+        absent = [name for name in self.names if self.ids[name] not in present]
+        unseen = [name for name, id in zip(names, ids, strict=True) if id == UNSEEN]
+        if lacking := sorted(set(self.known) & set(absent)):
+            raise InverterError(f"The model needs the known covariate {quoted(lacking)}, which the data lacks.")
+        if not self.is_target[ids].any():
+            wanted = self.targets or sorted(set(self.names) - set(self.known))
+            raise InverterError(f"The model forecasts {quoted(wanted)}, and the data has only {quoted(names)}.")
+        if unseen:
+            log.warning(f"Unseen in training, so used without a learned identity: {quoted(unseen)}.")
+        if absent:
+            log.warning(f"Trained on, but absent from this data: {quoted(absent)}.")
+        if unseen + absent and _are_positions(names):
+            log.warning("Columns without names are matched by position. Name them if the first ones have moved.")
+
+    def with_columns(self, table: Table, split: Split) -> "Schema":
+        """With the table's new columns added. A column that has a scale keeps it, since what was learned is in it."""
+        ids = np.array(self.ids_of(table.names))
+        added = [name for name, id in zip(table.names, ids, strict=True) if id == UNSEEN]
+        places = ids - 1
+        places[ids == UNSEEN] = len(self.names) + np.arange(len(added))
+
+        mean = np.append(self.mean, np.zeros(len(added)))
+        scale = np.append(self.scale, np.full(len(added), NO_SCALE))
+        found_mean, found_scale = column_statistics(table.values, *accumulate(split))
+        starts_to_move = (scale[places] == NO_SCALE) & (found_scale != NO_SCALE)
+        taken = (ids == UNSEEN) | starts_to_move
+        mean[places[taken]] = found_mean[taken]
+        scale[places[taken]] = found_scale[taken]
+        return replace(
+            self,
+            names=(*self.names, *added),
+            mean=mean,
+            scale=scale,
+            step=self.step or table.step,
+            spacing=self.spacing or table.spacing,
+            zone=self.zone or zone_of(table.times),
+        )
+
+    def with_roles(self, targets: Sequence[str], known: Sequence[str]) -> "Schema":
+        """With these targets, if any are named, and with these known covariates as well as those that it has."""
+        targets = self._named(targets, option("Training.target")) or self.targets
+        added = [name for name in self._named(known, option("Training.known")) if name not in self.known]
+        known = (*self.known, *added)
+        if both := set(targets) & set(known):
+            raise InverterError(f"{quoted(sorted(both))} can't be both a target and known in advance.")
+        if len(known) == len(self.names):
+            raise InverterError("Every column is known in advance, so there is nothing to forecast.")
+        return replace(self, targets=tuple(targets), known=known)
+
+    def _named(self, entries: Sequence[str], setting: str) -> list[str]:
+        """The columns that a setting's entries stand for."""
+        parts: list[str] = []
+        for entry in entries:
+            # A comma separates names, unless it is part of one.
+            parts += entry.split(",") if self.ids_of([entry]) == [UNSEEN] else [entry]
+        found: set[str] = set()
+        for part in parts:
+            # In a long table, `price` stands for `north price` and `south price`.
+            group = [name for name in self.names if name_key(name).endswith(f" {name_key(part)}")]
+            is_group = len(group) > 1 and self.ids_of([part]) == [UNSEEN]
+            found.update(group if is_group else require_names([part], self.names, setting))
+        return sorted(found)
+
+
+def column_statistics(values: np.ndarray, *ends: int) -> tuple[np.ndarray, np.ndarray]:
+    """Mean and standard deviation of the rows before the first of `ends`.
+
+    A column that is empty or constant there takes its scale from the first later end that gives one, or NO_SCALE.
+    """
+    mean, scale = _statistics(values[: ends[0]])
+    for end in ends[1:]:
+        lacking = ~(scale > 0)
+        later_mean, later_scale = _statistics(values[:end, lacking])
+        mean[lacking] = np.where(np.isnan(mean[lacking]), later_mean, mean[lacking])
+        scale[lacking] = later_scale
+    return np.nan_to_num(mean), np.where(scale > 0, scale, NO_SCALE)
+
+
+def _statistics(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    observed = ~np.isnan(values)
+    count = np.maximum(observed.sum(axis=0), 1)
+    # Measured from one of its own values, a constant column is exactly zero, and a large offset costs no digits.
+    anchor = np.fmax.reduce(values, axis=0, initial=np.nan)
+    centred = values - anchor
+    offset = centred.sum(axis=0, where=observed) / count
+    centred -= offset
+    variance = np.square(centred, out=centred).sum(axis=0, where=observed) / count
+    return anchor + offset, np.sqrt(variance)
+
+
+def _are_positions(names: Sequence[str]) -> bool:
+    return all(name == str(position) for position, name in enumerate(names))

@@ -1,0 +1,106 @@
+"""Which rows a model has learned from, so that it is never judged on them by accident."""
+
+import logging
+from dataclasses import dataclass
+
+import pandas as pd
+from torch import Tensor
+
+from inverter.data.split import Split
+from inverter.data.windows import Windows
+from inverter.errors import InverterError, option
+
+log = logging.getLogger("inverter")
+
+
+@dataclass(frozen=True)
+class Times:
+    """Seconds on the wall clock, over all of a model's fits."""
+
+    first: int
+    last_trained: int
+    last_validated: int  # without a validation part, the same as last_trained
+
+    def rows_learned(self, clock: Tensor) -> tuple[int, int]:
+        """How many of a table's first rows may have been trained on, and how many trained or validated on."""
+        if clock[-1] < self.first:
+            return 0, 0
+        return int((clock <= self.last_trained).sum()), int((clock <= self.last_validated).sum())
+
+
+@dataclass(frozen=True)
+class Span:
+    """The table of the last fit, by its rows and its split, and the times learned from if the data had any."""
+
+    rows: int
+    split: Split
+    times: Times | None
+
+    @classmethod
+    def of(cls, windows: Windows, split: Split, earlier: "Span | None" = None) -> "Span":
+        """What a model has learned from once it is fitted on `windows`, after the `earlier` fits."""
+        times = None if earlier is None else earlier.times
+        if windows.clock is not None:
+            first, trained, validated = windows.clock[[0, split.train - 1, split.learned - 1]].tolist()
+            if times is not None:
+                first = min(first, times.first)
+                trained = max(trained, times.last_trained)
+                validated = max(validated, times.last_validated)
+            times = Times(first, trained, validated)
+        return cls(windows.rows, split, times)
+
+    def held_out(self, windows: Windows) -> Split:
+        """A split of `windows` whose test part the model hasn't learned from."""
+        if windows.clock is None or self.times is None:
+            return self._held_out_by_count(windows.rows)
+        _, learned = self.times.rows_learned(windows.clock[: windows.rows])
+        is_same_table = (windows.rows, learned) == (self.rows, self.split.learned)
+        if is_same_table and self.split.test:
+            return self.split
+        if learned == windows.rows:
+            raise InverterError(
+                f"The model learned from times up to {pd.Timestamp(self.times.last_validated, unit='s')}, and the data "
+                f"has none later. To score these rows all the same, give {option('split', '0,0,1')}."
+            )
+        return Split(learned, 0, windows.rows - learned)
+
+    def _held_out_by_count(self, rows: int) -> Split:
+        if rows == self.rows and self.split.test:
+            return self.split
+        test = rows * (self.rows - self.split.learned) // self.rows
+        reason = "Without times, the training rows can't be told from others"
+        remedy = f"If all rows are new, give {option('split', '0,0,1')}."
+        if not test:
+            raise InverterError(f"{reason}, and the model learned from its whole table. {remedy}")
+        log.warning(f"{reason}, so only the last {test} are scored. {remedy}")
+        return Split(rows - test, 0, test)
+
+    def split_for_training_on(self, windows: Windows, split: Split) -> Split:
+        """`split`, unless it would validate on rows that were trained on, or test on rows that were learned from.
+
+        Then those rows all go to training, and only the later ones are shared out in the split's proportions.
+        """
+        trained, learned = self._rows_learned(windows)
+        validation_is_new = not split.validation or split.train >= trained
+        test_is_new = not split.test or split.learned >= learned
+        if validation_is_new and test_is_new:
+            return split
+
+        rows = sum(split)
+        later = max(rows - learned, 0)
+        validation, test = (later * part // rows for part in (split.validation, split.test))
+        validation, test = (part if part >= windows.horizon else 0 for part in (validation, test))
+        moved = Split(rows - validation - test, validation, test)
+        log.warning(
+            f"The model has already learned from the first {min(learned, rows):,} rows, so they can't judge it. "
+            f"This leaves {moved.train:,} training, {validation:,} validation and {test:,} test rows."
+        )
+        return moved
+
+    def _rows_learned(self, windows: Windows) -> tuple[int, int]:
+        if windows.clock is not None and self.times is not None:
+            return self.times.rows_learned(windows.clock[: windows.rows])
+        if windows.rows >= self.rows:  # it may be the last table, with rows added
+            return self.split.train, self.split.learned
+        log.warning("Without times, the model's earlier rows can't be told from others. These are taken to be new.")
+        return 0, 0

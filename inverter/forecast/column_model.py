@@ -1,0 +1,112 @@
+"""An inverted model together with what is learned for each named column."""
+
+import copy
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from inverter.data.calendar import Calendar
+from inverter.data.schema import UNSEEN, Schema
+from inverter.data.windows import Batch
+from inverter.model import InvertedModel, Standardised
+from inverter.model.standardise import fill_gaps
+from inverter_variants.precision import without_autocast
+
+
+class Decomposition(NamedTuple):
+    """A batch, taken apart into what the inverted model sees and what is added back to its forecast."""
+
+    window: Standardised  # without the cycle and the covariates' effect
+    offset: Tensor  # (batch or 1, variates, dim), for the tokens
+    cycle: Tensor | None  # (batch, variates, horizon), in the window's own scale
+    effect: Tensor | None  # (batch, horizon, variates)
+
+
+class ColumnModel(nn.Module):
+    """Gives each column an identity, a cycle over the calendar, and an effect of each known covariate.
+
+    Each table is indexed by the schema's ids and starts at zero. Its first row, for unseen names, stays so.
+    """
+
+    known_ids: Tensor
+    has_cycle: Tensor
+    effects: Tensor
+
+    def __init__(self, model: InvertedModel, schema: Schema, calendar: Calendar | None) -> None:
+        super().__init__()
+        self.model = model
+        self.calendar = calendar
+        self.lookback, self.horizon = model.architecture.lookback, model.architecture.horizon
+        ids, dim = len(schema.names) + 1, model.architecture.dim
+        known_ids = torch.tensor([schema.ids[name] for name in schema.known], dtype=torch.int64)
+
+        self.identities = nn.Parameter(torch.zeros(ids, dim))
+        self.cycles = nn.Parameter(torch.zeros(ids, calendar.slots if calendar else 0))
+        self.register_buffer("has_cycle", torch.zeros(ids, dtype=torch.bool))
+        # A series without its cycle needs another linear path than a whole one. This is the difference.
+        self.cycle_path = nn.Parameter(torch.zeros(self.horizon, self.lookback if calendar else 0))
+        self.register_buffer("known_ids", known_ids, persistent=False)
+        self.register_buffer("effects", torch.zeros(ids, len(known_ids)))
+        # Lets a known covariate's token see its future too.
+        self.covariate_embedding = nn.Parameter(torch.zeros(dim, self.lookback + self.horizon if schema.known else 0))
+        self.to(model.head.weight.device)
+
+    @property
+    def device(self) -> torch.device:
+        return self.identities.device
+
+    @torch.no_grad()
+    def extended(self, schema: Schema) -> "ColumnModel":
+        """A copy on the CPU for a schema that has grown from this one's, with zeros for whatever is new."""
+        network = ColumnModel(copy.deepcopy(self.model).cpu(), schema, self.calendar)
+        for name in ("identities", "cycles", "has_cycle", "cycle_path", "effects", "covariate_embedding"):
+            learned = getattr(self, name).cpu()
+            corner = tuple(slice(size) for size in learned.shape)
+            getattr(network, name)[corner] = learned
+        return network.eval()
+
+    def forward(self, batch: Batch, identity_ids: Tensor | None = None) -> Tensor:
+        """(batch, horizon, variates). `identity_ids` picks the identities and cycles, to drop some in training."""
+        with without_autocast(batch.history):  # the cycle and the effects go straight into the forecast
+            window, offset, cycle, effect = self._decompose(batch, batch.ids if identity_ids is None else identity_ids)
+        forecast = self.model.predict(window, offset)
+        if cycle is not None:
+            forecast = forecast + cycle
+        forecast = window.restore(forecast)
+        return forecast if effect is None else forecast + effect
+
+    def map_rows(self, batch: Batch, chunk: int) -> Iterator[Tensor]:
+        """The attention maps, `chunk` rows at a time, as (batch, depth, rows, variates)."""
+        parts = self._decompose(batch, batch.ids)
+        return self.model.map_rows(parts.window, parts.offset, chunk)
+
+    def _decompose(self, batch: Batch, ids: Tensor) -> Decomposition:
+        if self.calendar is not None and batch.clock is None:
+            ids = torch.full_like(ids, UNSEEN)  # an identity is only ever trained together with its cycle
+        offset = F.embedding(ids, self.identities, padding_idx=UNSEEN)[None]
+
+        history, effect = batch.history, None
+        if batch.covariates is not None:
+            covariates = fill_gaps(batch.covariates)
+            effect = covariates.mT @ self.effects[batch.ids].to(covariates.dtype).T
+            history = history - effect[:, : self.lookback]
+            effect = effect[:, self.lookback :]
+            is_covariate = (batch.ids[:, None] == self.known_ids).to(offset.dtype)
+            offset = offset + is_covariate @ F.linear(covariates.to(offset.dtype), self.covariate_embedding)
+
+        window, cycle = self.model.standardise(history, batch.complete), None
+        if self.calendar is not None and batch.clock is not None:
+            window, cycle = self._take_out_cycle(window, self.calendar.slot(batch.clock), ids)
+        return Decomposition(window, offset.to(self.model.head.weight.dtype), cycle, effect)
+
+    def _take_out_cycle(self, window: Standardised, slots: Tensor, ids: Tensor) -> tuple[Standardised, Tensor]:
+        """The cycle is in the window's own scale, so that it follows a change of units."""
+        has_cycle = self.has_cycle[ids, None]
+        profiles = F.embedding(ids, self.cycles) * has_cycle  # (variates, slots)
+        cycle = F.embedding(slots, profiles.T).mT  # (batch, variates, lookback + horizon)
+        rest = window.series.to(cycle.dtype) - cycle[..., : self.lookback]
+        ahead = cycle[..., self.lookback :] + has_cycle * F.linear(rest, self.cycle_path)
+        return Standardised(rest, window.missing, window.mean, window.scale), ahead

@@ -1,0 +1,241 @@
+"""The keys of a model file, each written out in both directions, so that the names in the code are free to change.
+
+Changing a key or its meaning makes a new format: see migrations.py.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from inverter.data import Reading
+from inverter.data.calendar import Calendar
+from inverter.data.schema import Schema
+from inverter.data.span import Span, Times
+from inverter.data.split import Split, parse_split
+from inverter.forecast.baselines import Baselines
+from inverter.forecast.column_model import ColumnModel
+from inverter.forecast.intervals import Intervals
+from inverter.forecast.scores import Errors, Scores
+from inverter.model import InvertedModel
+from inverter.relations.anomalies.calibration import Detector
+from inverter.relations.anomalies.evidence import AttentionTerm, ErrorTerm, NormalState, RelationTerm
+from inverter.relations.anomalies.gaussian import Gaussian
+from inverter.training.fitted import Fitted, Validation
+from inverter.training.settings import Training
+
+Json = dict[str, Any]
+Tensors = dict[str, Tensor]
+
+# These keys are also the public arguments of invert(), Reading and Training.
+ARCHITECTURE = (
+    *("lookback", "horizon", "dim", "heads", "depth"),
+    *("ff_dim", "dropout", "patch", "normalize", "linear_path"),
+)
+READING = ("time", "missing", "separator", "decimal", "encoding", "header", "date_order", "sheet", "keep")
+TRAINING = (
+    *("split", "target", "known", "epochs", "max_batches", "batch_size", "learning_rate", "loss"),
+    *("variate_share", "identities", "calendar", "seed", "accelerator", "devices", "precision", "compile", "progress"),
+)
+# The key of each tensor that is learned beside the inverted model's, and its name in a ColumnModel.
+COLUMN_TENSORS = {
+    "columns.identities": "identities",
+    "columns.cycles": "cycles",
+    "columns.has_cycle": "has_cycle",
+    "columns.cycle_path": "cycle_path",
+    "columns.effects": "effects",
+    "columns.covariate_embedding": "covariate_embedding",
+}
+
+
+class Contents(NamedTuple):
+    """What a model file holds."""
+
+    metadata: Json
+    tensors: Tensors
+
+    def under(self, prefix: str) -> Tensors:
+        return {key.removeprefix(prefix): tensor for key, tensor in self.tensors.items() if key.startswith(prefix)}
+
+
+def to_contents(fitted: Fitted, baselines: Baselines) -> Contents:
+    network, model, schema = fitted.network, fitted.network.model, fitted.schema
+    metadata = {
+        "release": fitted.release,
+        "attention": {"name": model.attention_name, "built_in": model.built_in},
+        "architecture": _pick(model.architecture, ARCHITECTURE),
+        "schema": {
+            "columns": schema.names,
+            "targets": schema.targets,
+            "known": schema.known,
+            "step": schema.step,
+            "spacing": schema.spacing,
+            "zone": schema.zone,
+        },
+        "calendar": network.calendar and _write_calendar(network.calendar),
+        "span": _write_span(fitted.span),
+        "reading": _pick(fitted.reading, READING),
+        "training": fitted.training and _write_training(fitted.training),
+        "history": [{"mse": epoch.mse, "windows": epoch.windows} for epoch in fitted.history],
+        "baselines": {"seasonal_period": baselines.period},
+        "detector": fitted.detector and {"rows": fitted.detector.rows},
+        "scores": fitted.scores and _write_scores(fitted.scores),
+    }
+    tensors = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
+    tensors |= {key: getattr(network, name) for key, name in COLUMN_TENSORS.items()}
+    tensors |= {"schema.mean": torch.tensor(schema.mean), "schema.scale": torch.tensor(schema.scale)}
+    tensors["baselines.ridge"] = baselines.ridge
+    if fitted.intervals is not None:
+        tensors |= {"intervals.growth": fitted.intervals.growth, "intervals.widths": fitted.intervals.widths}
+    if fitted.detector is not None:
+        tensors |= _write_detector(fitted.detector)
+    return Contents(metadata, tensors)
+
+
+@torch.no_grad()
+def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
+    """`model` has its weights already, since only the caller can build a third-party layer."""
+    metadata, tensors = contents
+    schema = Schema(
+        names=tuple(metadata["schema"]["columns"]),
+        mean=tensors["schema.mean"].numpy(),
+        scale=tensors["schema.scale"].numpy(),
+        targets=tuple(metadata["schema"]["targets"]),
+        known=tuple(metadata["schema"]["known"]),
+        step=metadata["schema"]["step"],
+        spacing=metadata["schema"]["spacing"],
+        zone=metadata["schema"]["zone"],
+    )
+    network = ColumnModel(model, schema, metadata["calendar"] and _read_calendar(metadata["calendar"]))
+    for key, name in COLUMN_TENSORS.items():
+        getattr(network, name).copy_(tensors[key])
+    has_intervals = "intervals.growth" in tensors
+    return Fitted(
+        network=network.eval(),
+        schema=schema,
+        span=_read_span(metadata["span"]),
+        reading=Reading(**{key: metadata["reading"][key] for key in READING}),
+        training=metadata["training"] and Training(**{key: metadata["training"][key] for key in TRAINING}),
+        release=metadata["release"],
+        baselines=Baselines(ridge=tensors["baselines.ridge"], period=metadata["baselines"]["seasonal_period"]),
+        history=tuple(Validation(mse=epoch["mse"], windows=epoch["windows"]) for epoch in metadata["history"]),
+        intervals=Intervals(tensors["intervals.growth"], tensors["intervals.widths"]) if has_intervals else None,
+        detector=metadata["detector"] and _read_detector(contents),
+        scores=metadata["scores"] and _read_scores(metadata["scores"]),
+    )
+
+
+def _pick(settings: object, keys: tuple[str, ...]) -> Json:
+    return {key: getattr(settings, key) for key in keys}
+
+
+def _write_training(training: Training) -> Json:
+    split = training.split if isinstance(training.split, str) else parse_split(training.split)
+    return _pick(training, TRAINING) | {"split": split, "accelerator": str(training.accelerator)}
+
+
+def _write_calendar(calendar: Calendar) -> Json:
+    return {"name": calendar.name, "seconds": calendar.seconds, "slots": calendar.slots}
+
+
+def _read_calendar(saved: Json) -> Calendar:
+    return Calendar(name=saved["name"], seconds=saved["seconds"], slots=saved["slots"])
+
+
+def _write_span(span: Span) -> Json:
+    split, times = span.split, span.times
+    saved: Json = {"rows": span.rows, "train": split.train, "validation": split.validation, "test": split.test}
+    saved["times"] = times and {
+        "first": times.first,
+        "last_trained": times.last_trained,
+        "last_validated": times.last_validated,
+    }
+    return saved
+
+
+def _read_span(saved: Json) -> Span:
+    times = saved["times"]
+    return Span(
+        rows=saved["rows"],
+        split=Split(train=saved["train"], validation=saved["validation"], test=saved["test"]),
+        times=times and Times(times["first"], times["last_trained"], times["last_validated"]),
+    )
+
+
+def _write_scores(scores: Scores) -> Json:
+    def by_name(errors: dict[str, Errors]) -> Json:
+        return {name: {"mse": each.mse, "mae": each.mae} for name, each in errors.items()}
+
+    return {
+        "mse": scores.mse,
+        "mae": scores.mae,
+        "windows": scores.windows,
+        "baselines": by_name(scores.baselines),
+        "columns": by_name(scores.columns),
+        "seasonal_period": scores.seasonal_period,
+        "level": scores.level,
+        "coverage": scores.coverage,
+    }
+
+
+def _read_scores(saved: Json) -> Scores:
+    def by_name(errors: Json) -> dict[str, Errors]:
+        return {name: Errors(mse=each["mse"], mae=each["mae"]) for name, each in errors.items()}
+
+    return Scores(
+        mse=saved["mse"],
+        mae=saved["mae"],
+        windows=saved["windows"],
+        baselines=by_name(saved["baselines"]),
+        columns=by_name(saved["columns"]),
+        seasonal_period=saved["seasonal_period"],
+        level=saved["level"],
+        coverage=saved["coverage"],
+    )
+
+
+def _write_detector(detector: Detector) -> Tensors:
+    error, relation = detector.normal.error, detector.normal.relation
+    arrays = {
+        "constant": detector.constant,
+        "judged": detector.judged,
+        "thresholds": detector.thresholds,
+        "error.mean": error.gaussian.mean,
+        "error.scale": error.gaussian.scale,
+        "error.loadings": error.gaussian.loadings,
+        "error.variance": error.variance,
+        "relation.mean": relation.gaussian.mean,
+        "relation.scale": relation.gaussian.scale,
+        "relation.loadings": relation.gaussian.loadings,
+        "relation.variance": relation.variance,
+        "relation.recent_share": relation.recent_share,
+        "relation.level_scale": relation.level_scale,
+        "relation.distance_weight": relation.distance_weight,
+        "relation.sum_weight": relation.sum_weight,
+        "attention.scale": detector.normal.attention.scale,
+    }
+    return {f"detector.{key}": torch.tensor(array) for key, array in arrays.items()}
+
+
+def _read_detector(contents: Contents) -> Detector:
+    arrays = {key: tensor.numpy() for key, tensor in contents.under("detector.").items()}
+
+    def gaussian(term: str) -> Gaussian:
+        return Gaussian(mean=arrays[f"{term}.mean"], scale=arrays[f"{term}.scale"], loadings=arrays[f"{term}.loadings"])
+
+    relation = RelationTerm(
+        gaussian=gaussian("relation"),
+        variance=arrays["relation.variance"],
+        recent_share=arrays["relation.recent_share"],
+        level_scale=arrays["relation.level_scale"],
+        distance_weight=arrays["relation.distance_weight"],
+        sum_weight=arrays["relation.sum_weight"],
+    )
+    error = ErrorTerm(gaussian=gaussian("error"), variance=arrays["error.variance"])
+    return Detector(
+        normal=NormalState(error, relation, AttentionTerm(scale=arrays["attention.scale"])),
+        constant=arrays["constant"],
+        judged=arrays["judged"],
+        thresholds=arrays["thresholds"],
+        rows=contents.metadata["detector"]["rows"],
+    )

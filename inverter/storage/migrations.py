@@ -1,0 +1,88 @@
+"""Bringing the contents of a released file up to the present format, one version at a time.
+
+A migration works on keys and tensors alone, so that no change elsewhere in the code can reach it.
+"""
+
+from collections.abc import Callable
+
+from inverter.storage.keys import Contents, Json, Tensors
+
+FORMAT_VERSION = 2
+
+
+def migrate(contents: Contents) -> Contents:
+    for version in range(contents.metadata["format_version"], FORMAT_VERSION):
+        contents = MIGRATIONS[version](contents)
+    return contents
+
+
+def _from_format_1(old: Contents) -> Contents:
+    """Format 1 holds neither the settings nor the scores, and only release 0.1.0 wrote it."""
+    columns, span, calendar = old.metadata["columns"], old.metadata["span"], old.metadata["calendar"]
+    metadata = {
+        "release": "0.1.0",
+        "attention": old.metadata["attention"],
+        "architecture": old.metadata["architecture"],
+        "schema": {
+            "columns": columns["names"],
+            "targets": columns["targets"],
+            "known": columns["known"],
+            "step": span["step"],
+            "spacing": span["spacing"],
+            "zone": span["zone"],
+        },
+        "calendar": calendar and dict(zip(("name", "seconds", "slots"), calendar, strict=True)),
+        "span": _span_of_format_1(span),
+        "reading": old.metadata["reading"],
+        "training": None,
+        "history": [{"mse": mse, "windows": windows} for mse, windows in old.metadata["history"]],
+        "baselines": {"seasonal_period": old.metadata["seasonal_period"]},
+        "detector": {"rows": int(old.tensors["detector.rows"][0])} if old.under("detector.") else None,
+        "scores": None,
+    }
+    return Contents(metadata, _tensors_of_format_1(old))
+
+
+def _span_of_format_1(span: Json) -> Json:
+    train, validation, test = span["split"]
+    times = None
+    if span["first"] is not None:
+        # The last training time was not saved. Rows are evenly spaced, so it lies at its share of the way.
+        last_trained = span["first"] + (span["last"] - span["first"]) * (train - 1) // (train + validation - 1)
+        times = {"first": span["first"], "last_trained": last_trained, "last_validated": span["last"]}
+    return {"rows": span["rows"], "train": train, "validation": validation, "test": test, "times": times}
+
+
+def _tensors_of_format_1(old: Contents) -> Tensors:
+    """Format 1 keeps what it learned for each column in the order of the names, and format 2 in the table's."""
+    names = old.metadata["columns"]["names"]
+    rank = {name: place for place, name in enumerate(sorted(names))}
+    columns = [rank[name] for name in names]
+    ids = [0, *(place + 1 for place in columns)]
+
+    tensors = {f"model.{key}": tensor for key, tensor in old.under("network.model.").items()}
+    tensors |= {
+        "schema.mean": old.tensors["columns.mean"],
+        "schema.scale": old.tensors["columns.scale"],
+        "columns.identities": old.tensors["network.identities"][ids],
+        "columns.cycles": old.tensors["network.cycles"][ids],
+        "columns.has_cycle": old.tensors["network.has_cycle"][ids],
+        "columns.effects": old.tensors["network.effects"][ids],
+        "columns.cycle_path": old.tensors["network.cycle_path"],
+        "columns.covariate_embedding": old.tensors["network.plan"],
+        "baselines.ridge": old.tensors["baselines.weight"],
+        "intervals.growth": old.tensors["intervals.growth"],
+        "intervals.widths": old.tensors["intervals.quantiles"][ids],
+        "replay.input": old.tensors["replay.input"],
+        "replay.output": old.tensors["replay.output"],
+    }
+    for key, tensor in old.under("detector.").items():
+        if key == "thresholds":
+            tensors["detector.thresholds"] = tensor
+        elif key != "rows":
+            new_key = key.removeprefix("normal.").replace("gaussian.", "")
+            tensors[f"detector.{new_key}"] = tensor[columns].double() if tensor.is_floating_point() else tensor[columns]
+    return tensors
+
+
+MIGRATIONS: dict[int, Callable[[Contents], Contents]] = {1: _from_format_1}

@@ -1,0 +1,130 @@
+"""The model file: one safetensors file with JSON metadata and a checksum. Nothing in it is executed or imported."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from inverter.adapt import Attention
+from inverter.errors import InverterError, option
+from inverter.files import PathLike, write_atomically
+from inverter.model import InvertedModel, invert
+from inverter.storage.keys import ARCHITECTURE, Contents, Tensors, from_contents, to_contents
+from inverter.storage.migrations import FORMAT_VERSION, migrate
+from inverter.storage.replay import record, replays
+from inverter.storage.sizes import check_sizes, has_feedforward
+from inverter.training import Fitted
+
+METADATA_KEY, CHECKSUM_KEY = "inverter", "sha256"
+# What contents that make no sense can set off.
+DAMAGE = (SafetensorError, OSError, LookupError, TypeError, ValueError, ArithmeticError)
+
+
+def write_model(path: PathLike, fitted: Fitted) -> None:
+    if fitted.baselines is None:
+        raise InverterError("This record holds no fitted model to save. Run initialise first.")
+    metadata, tensors = to_contents(fitted, fitted.baselines)
+    replay = record(fitted.network.model, len(fitted.schema.names))
+    tensors |= {"replay.input": replay["input"], "replay.output": replay["output"]}
+    # Copied, since safetensors refuses weights that share memory.
+    tensors = {
+        key: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()
+    }
+    text = json.dumps({"format_version": FORMAT_VERSION} | metadata, default=_plain_number)
+    write_atomically(path, save(tensors, {METADATA_KEY: text, CHECKSUM_KEY: checksum(text, tensors)}))
+
+
+def read_model(path: PathLike, attention: Attention | None) -> Fitted:
+    if not Path(path).is_file():
+        raise InverterError(f"There is no model file at {path}. Check the path, or fit a model first.")
+    try:
+        contents = migrate(_read_contents(path))
+        check_sizes(contents)
+        model = _built_in_model(path, contents) if attention is None else _model_around(attention, path, contents)
+        return from_contents(contents, model)
+    except InverterError:
+        raise
+    except DAMAGE as error:
+        raise InverterError(
+            f"{path} is not an inverter model, or is cut short or damaged ({error}). Copy it again, or fit anew."
+        ) from error
+
+
+def checksum(text: str, tensors: Tensors) -> str:
+    """SHA-256 of the metadata, and of each tensor's key, type, shape and bytes in the order of the keys."""
+    digest = hashlib.sha256(text.encode())
+    for key, tensor in sorted(tensors.items()):
+        digest.update(f"{key} {str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}".encode())
+        if tensor.numel():
+            digest.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _read_contents(path: PathLike) -> Contents:
+    with safe_open(path, framework="pt") as file:
+        header = file.metadata() or {}
+        if METADATA_KEY not in header:
+            raise InverterError(f"{path} is a safetensors file, but not an inverter model.")
+        metadata = json.loads(header[METADATA_KEY])
+        version = metadata["format_version"]
+        if version > FORMAT_VERSION:
+            raise InverterError(
+                f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade inverter."
+            )
+        tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+    if version > 1 and header.get(CHECKSUM_KEY) != checksum(header[METADATA_KEY], tensors):  # format 1 has none
+        raise ValueError("its checksum doesn't match its contents")
+    return Contents(metadata, tensors)
+
+
+def _built_in_model(path: PathLike, contents: Contents) -> InvertedModel:
+    name = contents.metadata["attention"]["name"]
+    if not contents.metadata["attention"]["built_in"]:
+        raise InverterError(
+            f"{path} was trained with the layer {name}, whose code a model file doesn't hold. "
+            f"Pass the same layer as {option('attention')}."
+        )
+    try:
+        model = _build(name, contents)
+        is_same = replays(model, contents.under("replay."))
+    except (InverterError, RuntimeError) as error:
+        raise ValueError("its weights don't fit its architecture") from error
+    if not is_same:
+        raise ValueError("it doesn't reproduce its stored output")
+    return model
+
+
+def _model_around(attention: Attention, path: PathLike, contents: Contents) -> InvertedModel:
+    given = f"{path} was trained with the layer {contents.metadata['attention']['name']}, and the one given"
+    remedy = "Pass the same layer, built with the same arguments."
+    try:
+        model = _build(attention, contents)
+        is_same = replays(model, contents.under("replay."))
+    except InverterError as error:
+        raise InverterError(f"{given} doesn't fit: {error} {remedy}") from error
+    except RuntimeError as error:
+        raise InverterError(f"{given} doesn't fit: its weights have other names or shapes. {remedy}") from error
+    if not is_same:
+        raise InverterError(f"{given} takes the weights but computes something else with them. {remedy}")
+    return model
+
+
+def _build(attention: Attention, contents: Contents) -> InvertedModel:
+    sizes = {key: contents.metadata["architecture"][key] for key in ARCHITECTURE}
+    if not has_feedforward(contents):
+        sizes["ff_dim"] = None  # it had no effect, and no tensor vouches for it
+    model = invert(attention, **sizes)
+    if model.built_in:
+        model.to(contents.tensors["model.head.weight"].dtype)
+    model.load_state_dict(contents.under("model."))
+    return model
+
+
+def _plain_number(setting: Any) -> object:
+    """Settings may be numpy's numbers, which JSON doesn't know."""
+    return setting.item() if isinstance(setting, np.generic) else float(setting)

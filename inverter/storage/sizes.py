@@ -1,0 +1,82 @@
+"""Checking the sizes that a model file states against the tensors that it holds, before anything is built from them.
+
+The tensors are bounded by the file's length, and the stated sizes by nothing.
+"""
+
+from inverter.forecast.intervals import LEVELS
+from inverter.relations.anomalies.calibration import RATES
+from inverter.storage.keys import Contents
+
+Shapes = dict[str, tuple[int, ...]]
+
+MOST_HEADS = 1024  # unless the width is more; no tensor shows the heads, and a factory may allocate for each
+
+
+def check_sizes(contents: Contents) -> None:
+    """Raise a ValueError that names the first size which the tensors don't bear out."""
+    metadata, tensors = contents
+    architecture = metadata["architecture"]
+    blocks = {key.split(".")[0] for key in contents.under("model.blocks.")}
+    if architecture["depth"] != len(blocks):
+        raise ValueError(f"it states a depth of {architecture['depth']}, and holds {len(blocks)} blocks")
+    if architecture["heads"] > max(architecture["dim"], MOST_HEADS):
+        raise ValueError(f"it states {architecture['heads']} heads at a width of {architecture['dim']}")
+    if not 1 <= metadata["baselines"]["seasonal_period"] <= architecture["lookback"]:
+        raise ValueError("its season doesn't fit its lookback")
+
+    for key, shape in (_model_shapes(contents) | _table_shapes(contents) | _detector_shapes(contents)).items():
+        if tuple(tensors[key].shape) != shape:
+            raise ValueError(f"{key} has the shape {tuple(tensors[key].shape)}, and the stated sizes give {shape}")
+    if not (tensors["schema.scale"] > 0).all():
+        raise ValueError("a column's scale is not above zero")
+
+
+def has_feedforward(contents: Contents) -> bool:
+    """Whether invert() added an FFN, which it doesn't for a layer that is a whole block."""
+    return "model.blocks.0.feedforward.layer.0.weight" in contents.tensors
+
+
+def _model_shapes(contents: Contents) -> Shapes:
+    """The matrices that grow with each size."""
+    architecture, attention = contents.metadata["architecture"], contents.metadata["attention"]
+    dim, length = architecture["dim"], architecture["patch"] or architecture["lookback"]
+    patches = -(-architecture["lookback"] // length)
+    shapes: Shapes = {
+        "model.tokens.values.weight": (dim, length),
+        "model.head.weight": (architecture["horizon"], patches * dim),
+    }
+    for block in range(architecture["depth"]):
+        if attention["built_in"] or has_feedforward(contents):
+            shapes[f"model.blocks.{block}.feedforward.layer.0.weight"] = (architecture["ff_dim"], dim)
+        if attention["built_in"] and attention["name"] != "none":
+            shapes[f"model.blocks.{block}.across_variates.layer.to_out.weight"] = (dim, dim)
+    return shapes
+
+
+def _table_shapes(contents: Contents) -> Shapes:
+    metadata = contents.metadata
+    lookback, horizon, dim = (metadata["architecture"][size] for size in ("lookback", "horizon", "dim"))
+    columns, known = len(metadata["schema"]["columns"]), len(metadata["schema"]["known"])
+    slots = metadata["calendar"]["slots"] if metadata["calendar"] else 0
+    shapes: Shapes = {
+        "schema.mean": (columns,),
+        "schema.scale": (columns,),
+        "columns.identities": (columns + 1, dim),
+        "columns.cycles": (columns + 1, slots),
+        "columns.has_cycle": (columns + 1,),
+        "columns.cycle_path": (horizon, lookback if slots else 0),
+        "columns.effects": (columns + 1, known),
+        "columns.covariate_embedding": (dim, lookback + horizon if known else 0),
+        "baselines.ridge": (horizon, lookback),
+    }
+    if contents.under("intervals."):
+        shapes |= {"intervals.growth": (horizon,), "intervals.widths": (columns + 1, len(LEVELS))}
+    return shapes
+
+
+def _detector_shapes(contents: Contents) -> Shapes:
+    if not contents.metadata["detector"]:
+        return {}
+    columns = min(len(contents.tensors["detector.judged"]), len(contents.metadata["schema"]["columns"]))
+    shapes = {f"detector.{key}": (columns, *tensor.shape[1:]) for key, tensor in contents.under("detector.").items()}
+    return shapes | {"detector.thresholds": (len(RATES),)}

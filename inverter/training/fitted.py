@@ -1,0 +1,56 @@
+"""The one record of everything that a fit leaves behind."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from inverter.data import Reading
+from inverter.data.schema import Schema
+from inverter.data.span import Span
+from inverter.forecast.baselines import Baselines
+from inverter.forecast.column_model import ColumnModel
+from inverter.forecast.intervals import Intervals
+from inverter.forecast.scores import Scores
+from inverter.relations.anomalies.calibration import Detector
+from inverter.training.settings import Training
+
+
+class Validation(NamedTuple):
+    """The error after one epoch, and how many windows it is the mean of."""
+
+    mse: float
+    windows: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fitted:
+    """Plain data, which a model file holds whole. Each stage of a fit returns a new record with its part filled in.
+
+    >>> fitted = forecaster.fitted
+    >>> fitted.schema.names[:2], fitted.span.split, fitted.training.epochs
+    (('a1', 'a2'), Split(train=420, validation=60, test=120), 0)
+
+    Attributes:
+        network: The inverted model, with what is learned for each column.
+        schema: The columns in their one order, with their scales and roles, and the step and the zone.
+        span: The rows that the model has learned from.
+        reading: The overrides that the data was read with.
+        training: The settings of the last fit. None for a file of format 1, which doesn't hold them.
+        release: The version of inverter that made the last fit.
+        baselines: From `initialise`.
+        history: From `train`: each epoch's validation error.
+        intervals: From `calibrate`. None without a validation part.
+        detector: From `calibrate`. None without a validation part, or with too few rows.
+        scores: From `score`. None without a test part, and for a file of format 1.
+    """
+
+    network: ColumnModel
+    schema: Schema
+    span: Span
+    reading: Reading
+    training: Training | None
+    release: str
+    baselines: Baselines | None = None
+    history: tuple[Validation, ...] = ()
+    intervals: Intervals | None = None
+    detector: Detector | None = None
+    scores: Scores | None = None

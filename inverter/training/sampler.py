@@ -1,0 +1,78 @@
+"""Which windows, variates and identities each training step sees. Every process draws the same ones."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from inverter.data.schema import UNSEEN
+from inverter.data.windows import Windows
+from inverter.errors import InverterError
+from inverter.training.settings import Training
+
+TOKENS_PER_STEP = 2048
+MIN_BATCH, MAX_BATCH = 4, 64
+MAX_VARIATES = 512
+RATE_PER_TOKEN = 1e-6
+MIN_RATE, MAX_RATE = 4e-4, 2e-3
+IDENTITY_DROPOUT = 0.1  # so that the model learns to forecast unseen names too
+
+
+class Draw(NamedTuple):
+    origins: Tensor
+    variates: Tensor | None  # None: all of them
+    identity_ids: Tensor  # their ids, after identity dropout
+
+
+class Sampler:
+    """Also settles the sizes that follow from the data: the batch, the steps in an epoch and the learning rate."""
+
+    def __init__(self, windows: Windows, origins: range, training: Training, processes: int) -> None:
+        if len(origins) < processes:
+            raise InverterError(f"{processes} devices need as many training windows, and there are {len(origins)}.")
+        self.device = windows.series.device
+        self.ids = windows.ids.cpu()
+        self.origins = torch.tensor(origins)
+        self.generator = torch.Generator().manual_seed(training.seed)
+        # Random numbers are dealt out by name, so that a table trains the same with its columns in any order.
+        self.by_name = torch.tensor(sorted(range(windows.variates), key=windows.names.__getitem__))
+
+        batch_size = training.batch_size or min(max(TOKENS_PER_STEP // windows.variates, MIN_BATCH), MAX_BATCH)
+        self.batch_size = min(max(batch_size, processes), len(origins))
+        self.steps = min(len(origins) // self.batch_size, training.max_batches)
+
+        self.variates = min(windows.variates, MAX_VARIATES)
+        if training.variate_share is not None:
+            self.variates = max(round(training.variate_share * windows.variates), 1)
+        self.always_drawn = torch.zeros(windows.variates, dtype=torch.bool)
+        self.always_drawn[windows.known.cpu()] = True
+        if windows.schema.targets and windows.is_target.sum() < self.variates:
+            self.always_drawn |= windows.is_target.cpu()
+
+        rate = min(max(RATE_PER_TOKEN * self.batch_size * windows.variates, MIN_RATE), MAX_RATE)
+        rate *= (self.variates / windows.variates) ** 0.5  # a sample's gradient is noisier
+        self.learning_rate = training.learning_rate or rate
+
+    def epoch(self) -> Iterator[Draw]:
+        """An epoch's draws, sent to the device at once so that no step waits for the host."""
+        shuffled = torch.randperm(len(self.origins), generator=self.generator)[: self.steps * self.batch_size]
+        origins = self.origins[shuffled].view(self.steps, -1).to(self.device)
+        if self.variates < len(self.ids):
+            subsets = self._draw_variates()
+            identity_ids = self._drop_identities(self.ids[subsets])
+            variates: list[Tensor | None] = list(subsets.to(self.device))
+        else:
+            identity_ids = self._drop_identities(self.ids[self.by_name].expand(self.steps, -1))
+            identity_ids = identity_ids[:, self.by_name.argsort()]
+            variates = [None] * self.steps
+        return map(Draw, origins, variates, identity_ids.to(self.device))
+
+    def _draw_variates(self) -> Tensor:
+        """(steps, variates drawn)."""
+        count = max(self.variates, int(self.always_drawn.sum()) + 1)
+        lots = torch.rand(self.steps, len(self.ids), generator=self.generator) + self.always_drawn[self.by_name]
+        return self.by_name[lots.topk(min(count, len(self.ids))).indices]
+
+    def _drop_identities(self, ids: Tensor) -> Tensor:
+        return ids.masked_fill(torch.rand(ids.shape, generator=self.generator) < IDENTITY_DROPOUT, UNSEEN)

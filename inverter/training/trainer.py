@@ -1,0 +1,189 @@
+"""The training loop."""
+
+import copy
+import logging
+import math
+from typing import cast
+
+import torch
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from torch import Tensor, nn
+
+from inverter.data.split import Split
+from inverter.data.windows import Windows
+from inverter.devices import autocast, choose_precision, deterministic
+from inverter.errors import InverterError, cause, option
+from inverter.forecast.column_model import ColumnModel
+from inverter.model.network import evaluating
+from inverter.training.fitted import Validation
+from inverter.training.initialisation import is_trained
+from inverter.training.interrupts import Interrupt
+from inverter.training.optimiser import WeightAverage, make_optimiser
+from inverter.training.processes import Processes
+from inverter.training.sampler import Draw, Sampler
+from inverter.training.settings import Loss, Training
+
+log = logging.getLogger("inverter")
+
+PATIENCE = 3  # epochs without a new best
+VALIDATION_TOKENS = 2**18  # past this many variate windows, a fixed sample ranks the epochs as well
+CHECKED_TOKENS = 2**12  # enough to tell whether the forecasts are finite
+STEPS_PER_READING = 50  # of the loss, for the progress bar; each reading makes a GPU wait
+
+
+class Trainer:
+    """Trains `network`, which is on the processes' device, in place."""
+
+    def __init__(
+        self, network: ColumnModel, windows: Windows, split: Split, training: Training, processes: Processes
+    ) -> None:
+        self.network, self.training, self.processes = network.train(), training, processes
+        self.windows = windows.to(processes.device)
+        self.precision = choose_precision(training.precision, processes.device)
+        self.origins = split.origins("train", windows.lookback, windows.horizon)
+        self.held_out = split.origins("validation", windows.lookback, windows.horizon)
+        self.sampler = Sampler(self.windows, self.origins, training, processes.count)
+
+        self.steps, self.steps_taken = training.epochs * self.sampler.steps, 0
+        network.identities.requires_grad_(training.identities)
+        self.optimiser, self.scheduler = make_optimiser(network, self.sampler.learning_rate, self.steps)
+        self.average = WeightAverage(network, self.steps)
+        self.runner = processes.wrap(cast(nn.Module, torch.compile(network)) if training.compile else network)
+
+        self.history: list[Validation] = []
+        self.best_weights: dict[str, Tensor] | None = None
+        self.best_mse, self.best_epoch = math.inf, 0
+
+    def run(self, interrupt: Interrupt) -> list[Validation]:
+        """Leave the network with the weights of its best epoch, and return every epoch's validation."""
+        try:
+            with deterministic(self.processes.device, self._rehearse), self._progress_bar() as bar:
+                finished = self._run_epochs(bar, interrupt)
+        except InverterError:
+            raise
+        except (RuntimeError, ValueError) as error:  # no memory, no compiler, or a layer that can't take this batch
+            raise InverterError(
+                f"Training failed after {self.steps_taken} steps ({cause(error)}). "
+                f"Check the batch size, the layer, and {option('Training.compile')} if it is on."
+            ) from error
+        except KeyboardInterrupt:  # a second Ctrl-C, or the first under a handler of the program's own
+            if interrupt.asked or self.processes.count > 1 or self.steps_taken == 0:
+                raise
+            finished = False
+        if not finished:
+            log.warning(f"Interrupted after {self.steps_taken} of {self.steps} steps.")
+        self.network.load_state_dict(self._weights_to_keep())
+        self.network.eval().zero_grad()
+        return self.history
+
+    def _run_epochs(self, bar: Progress, interrupt: Interrupt) -> bool:
+        """Whether they ran to their end."""
+        epochs, task = self.training.epochs, bar.add_task("Training", total=self.steps)
+        if self.held_out and is_trained(self.network.model):  # so that training on can't make it worse
+            log.info(f"Before training: validation MSE {self._validate(epoch=0).mse:.4f}")
+        for epoch in range(1, epochs + 1):
+            for step, draw in enumerate(self.sampler.epoch()):
+                loss = self.step(draw)
+                bar.advance(task)
+                if step % STEPS_PER_READING == 0 and not bar.disable:
+                    bar.update(task, description=f"Epoch {epoch}/{epochs}, loss {loss.item():.4f}")
+                if self.processes.agree(interrupt.asked):
+                    return False
+            if self.held_out:
+                self.history.append(self._validate(epoch))
+                log.info(f"Epoch {epoch}/{epochs}: validation MSE {self.history[-1].mse:.4f}")
+                if epoch - self.best_epoch >= PATIENCE:
+                    break
+        return True
+
+    def step(self, draw: Draw) -> Tensor:
+        loss = self._loss(self.runner, draw)
+        loss.backward()
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        self.scheduler.step()
+        self.steps_taken += 1
+        self.average.update(self.steps_taken)
+        return loss
+
+    def _loss(self, runner: nn.Module, draw: Draw) -> Tensor:
+        batch = self.windows.batch(draw.origins, draw.variates)
+        scored = batch.scored_cells()
+        # DDP averages gradients, so each process divides by the mean count and the result is that of one process.
+        cells = scored.sum().clamp(min=1) / self.processes.count
+        if self.processes.count > 1:
+            own = slice(self.processes.rank, None, self.processes.count)
+            batch, scored = self.windows.batch(draw.origins[own], draw.variates), scored[own]
+        # Fabric's own mixed precision would round the input to bf16 before it is standardised.
+        with autocast(self.processes.device, self.precision):
+            forecast = runner(batch, draw.identity_ids)
+        error = torch.where(scored, forecast - batch.target, 0)
+        return total_loss(error.float(), self.training.loss) / cells
+
+    def _rehearse(self) -> None:
+        """A step that leaves the network and the sampler as they are."""
+        sampler = Sampler(self.windows, self.origins, self.training, self.processes.count)
+        self._loss(copy.deepcopy(self.network), next(sampler.epoch())).backward()
+
+    def _validate(self, epoch: int) -> Validation:
+        """Measure the averaged weights, and remember them if they are the best so far."""
+        average = self.average.network()
+        origins = self.windows.sample(self.held_out, VALIDATION_TOKENS)
+        validation = validate(average, self.windows, origins, self.processes)
+        if validation.mse < self.best_mse:  # never true of NaN
+            self.best_weights = copy.deepcopy(average.state_dict())
+            self.best_mse, self.best_epoch = validation.mse, epoch
+        return validation
+
+    def _weights_to_keep(self) -> dict[str, Tensor]:
+        if not self.held_out:  # there is nothing to choose on, so the last weights stay
+            average, origins = self.average.network(), self.windows.sample(self.origins, CHECKED_TOKENS)
+            if not validate(average, self.windows, origins, self.processes).mse < math.inf:
+                raise _diverged()
+            return average.state_dict()
+        if not self.history:  # interrupted in the first epoch
+            self.history.append(self._validate(epoch=1))
+        if self.best_weights is None:
+            raise _diverged()
+        if self.best_epoch == 0:
+            log.warning("No epoch lowered the validation error, so the weights stay as they were.")
+        return self.best_weights
+
+    def _progress_bar(self) -> Progress:
+        console = Console(stderr=True)
+        is_wanted = self.training.progress and self.processes.rank == 0 and console.is_terminal
+        columns = TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn()
+        return Progress(*columns, console=console, transient=True, disable=not is_wanted)
+
+
+def total_loss(error: Tensor, kind: Loss) -> Tensor:
+    """Summed over a (batch, horizon, variates) error that is zero wherever nothing is scored."""
+    if kind == "mse":
+        return error.square().sum()
+    if kind == "mae":
+        return error.abs().sum()
+    # Errors at neighbouring steps are correlated, and those at different frequencies much less (FreDF, 2402.02399).
+    spectrum = torch.fft.rfft(error.mT, norm="ortho")
+    magnitude = (spectrum.real.square() + spectrum.imag.square() + 1e-12).sqrt()
+    return (error.abs().sum() + error.square().sum() + magnitude.sum() * error.shape[1] / magnitude.shape[-1]) / 3
+
+
+def validate(network: ColumnModel, windows: Windows, origins: Tensor, processes: Processes) -> Validation:
+    """The error over all of `origins`, which the processes share out among them."""
+    sums = windows.series.new_zeros(3)
+    with evaluating(network):
+        for batch in windows.batches(origins[processes.rank :: processes.count]):
+            scored = batch.scored_cells()
+            sums[0] += torch.where(scored, network(batch) - batch.target, 0).square().sum()
+            sums[1] += scored.sum()
+            sums[2] += len(scored)
+    squares, cells, count = processes.total(sums)
+    return Validation(squares / max(cells, 1), int(count))
+
+
+def _diverged() -> InverterError:
+    return InverterError(
+        "Training diverged: no epoch had a finite error. "
+        "Lower the learning rate, or check that the attention layer gives finite outputs."
+    )
