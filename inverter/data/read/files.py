@@ -22,7 +22,7 @@ from inverter.data.read.layout import HEAD_ROWS, apply_layout, find_layout
 from inverter.data.read.reading import Reading
 from inverter.data.read.source import Source, as_text, logger
 from inverter.data.read.spellings import Kind, kind_of
-from inverter.errors import InverterError
+from inverter.errors import InverterError, option
 
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError, pa.ArrowException)
 
@@ -94,7 +94,7 @@ def _read_workbook(content: bytes, reading: Reading) -> Source:
     try:
         book = pd.ExcelFile(io.BytesIO(content), engine="openpyxl")
         names = [str(name) for name in book.sheet_names]
-        wanted = names if reading.sheet is None else require_names([reading.sheet], names, "--sheet")
+        wanted = names if reading.sheet is None else require_names([reading.sheet], names, option("Reading.sheet"))
         sheets = pd.read_excel(book, wanted, header=None, dtype=object, na_filter=False)
     except InverterError:
         raise

@@ -10,7 +10,7 @@ from inverter.data.read.dates import dates_from_numbers, parse_clocks, parse_dat
 from inverter.data.read.reading import Reading
 from inverter.data.read.source import Source, as_text
 from inverter.data.read.spellings import CLOCK, DATE, DATE_NAME, MISSING, MONTH, TIME_NAME, Kind, is_named, kind_of
-from inverter.errors import InverterError
+from inverter.errors import InverterError, option
 
 _PART_NAMES = {
     "year": "year yr yyyy jahr année año ano 年 년 연도",
@@ -36,7 +36,7 @@ def find_time_columns(source: Source, reading: Reading, kept: list[str]) -> list
     names: list[str] = [name for name in frame.columns if name not in kept]
     if reading.time and not reading.ignores_time:
         wanted = [reading.time] if reading.time in names else [name.strip() for name in reading.time.split(",")]
-        return require_names(wanted, list(frame.columns), "--time")
+        return require_names(wanted, list(frame.columns), option("Reading.time"))
     dated = [name for name in names if _holds_dates(frame[name])]
     if dated:
         merits = {name: _merit(name, frame[name]) for name in dated}
