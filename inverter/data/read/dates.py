@@ -6,7 +6,7 @@ from datetime import timezone
 import numpy as np
 import pandas as pd
 
-from inverter.data.read.source import Source, as_text
+from inverter.data.read.raw import RawTable, as_text
 from inverter.data.read.spellings import CLOCK, DATE, MISSING, MONTH
 from inverter.errors import InverterError
 
@@ -18,7 +18,7 @@ _ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ym
 _COMPACT_FORMATS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
-def parse_dates(text: pd.Series, order: str | None, source: Source) -> pd.Series:
+def parse_dates(text: pd.Series, order: str | None, raw: RawTable) -> pd.Series:
     """Timestamps, NaT where the text is not one."""
     text = text.mask(text.str.lower().isin(MISSING), "")
     if text.str.fullmatch(_PLAIN_ISO).all():
@@ -27,21 +27,21 @@ def parse_dates(text: pd.Series, order: str | None, source: Source) -> pd.Series
             return stamps
     codes, distinct = pd.factorize(text)  # a long table repeats each time
     parts = pd.Series(distinct, dtype=object).str.normalize("NFKC").str.lower().str.extract(f"^{DATE.pattern}$")
-    _require_years(parts[0].dropna(), source)
+    _require_years(parts[0].dropna(), raw)
     zone = parts[1].fillna("").astype(object).str.extract(_ZONE)
     clocks = parse_clocks(zone[0].fillna(parts[1]).fillna("0:00"))
     readings = {name: days + clocks for name, days in _day_readings(parts[0].fillna(""), order).items()}
-    wall = _pick_reading(readings, pd.Series(distinct), codes, source)
+    wall = _pick_reading(readings, pd.Series(distinct), codes, raw)
     return _with_offsets(wall, zone).take(codes).set_axis(text.index)
 
 
-def _require_years(days: pd.Series, source: Source) -> None:
+def _require_years(days: pd.Series, raw: RawTable) -> None:
     """`Jan 02` is a month of 2002, unless it follows `Jan 01`."""
     days = days.drop_duplicates()
     months = days.str[:3]
     if days.str.fullmatch(rf"{MONTH}[-/. ]*\d\d").all() and (months == months.shift()).mean() >= 0.5:
         raise InverterError(
-            f"Dates such as {days.iloc[0]!r}, from {source.where(0)}, have no year. Add it, or give --time none."
+            f"Dates such as {days.iloc[0]!r}, from {raw.where(0)}, have no year. Add it, or give --time none."
         )
 
 
@@ -128,7 +128,7 @@ def _first_parse(words: pd.Series, formats: tuple[str, ...]) -> pd.Series:
     return days
 
 
-def _pick_reading(readings: dict[str, pd.Series], text: pd.Series, codes: np.ndarray, source: Source) -> pd.Series:
+def _pick_reading(readings: dict[str, pd.Series], text: pd.Series, codes: np.ndarray, raw: RawTable) -> pd.Series:
     """The order that reads the most dates and, among those, leaves far fewer holes than the others."""
     most = max(stamps.count() for stamps in readings.values())
     gaps = {name: _gaps(stamps) for name, stamps in readings.items() if stamps.count() == most}
@@ -143,7 +143,7 @@ def _pick_reading(readings: dict[str, pd.Series], text: pd.Series, codes: np.nda
         if differs.any() and holes[name] < 3 * holes[ranked[0]]:
             first = differs.argmax()
             raise InverterError(
-                f"The date {text[first]!r} on {source.where((codes == first).argmax())} could be "
+                f"The date {text[first]!r} on {raw.where((codes == first).argmax())} could be "
                 f"{best[first]:%d %B %Y} or {readings[name][first]:%d %B %Y}. "
                 f"Say which with --date-order {ranked[0]} or --date-order {name}."
             )

@@ -1,7 +1,8 @@
-"""CSV and its relatives as a Source."""
+"""CSV and its relatives as a RawTable."""
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Iterable
 from itertools import islice
@@ -12,10 +13,12 @@ import pandas as pd
 
 from inverter.data.read.layout import HEAD_ROWS, apply_layout, find_layout, too_many_cells
 from inverter.data.read.limits import require_size
-from inverter.data.read.reading import Reading
-from inverter.data.read.source import Source, logger
+from inverter.data.read.options import Reading
+from inverter.data.read.raw import RawTable
 from inverter.data.read.spellings import Kind, kind_of
 from inverter.errors import InverterError
+
+log = logging.getLogger("inverter")
 
 # A table's few letters are at its top, and cannot tell every code page apart.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "euc_kr", "cp932", "euc_jp"]
@@ -26,7 +29,7 @@ _ONE_COLUMN = "\x1f"
 _NOT_A_TABLE = "The file is not a text, Parquet or xlsx table. Save it as one of those, or give its --encoding."
 
 
-def read_delimited(content: bytes, reading: Reading) -> Source:
+def read_delimited(content: bytes, reading: Reading) -> RawTable:
     encoding = reading.encoding or _encoding_of(content)
     try:
         return _read_text(io.TextIOWrapper(io.BytesIO(content), encoding), reading)
@@ -48,7 +51,7 @@ def _encoding_of(content: bytes) -> str:
     return min(matches, key=lambda one: (one.chaos, -one.multi_byte_usage, _ENCODINGS.index(one.encoding))).encoding
 
 
-def _read_text(text: io.TextIOWrapper, reading: Reading) -> Source:
+def _read_text(text: io.TextIOWrapper, reading: Reading) -> RawTable:
     head = _head_of(text, HEAD_ROWS + (reading.header or 0))
     if any("\0" in line for line in head[:1]):
         raise InverterError(_NOT_A_TABLE)
@@ -64,7 +67,7 @@ def _read_text(text: io.TextIOWrapper, reading: Reading) -> Source:
     body = _read_body(text, layout.first_line, separator, width)
     style = "one column" if separator == _ONE_COLUMN else f"{_SEPARATORS.get(separator, separator)}-separated"
     notes = [f"{text.encoding.removesuffix('_sig').replace('_', '-')} text", style]
-    return apply_layout(Source(body, notes, row_word="line", separator=separator), layout)
+    return apply_layout(RawTable(body, notes, row_word="line", separator=separator), layout)
 
 
 def _head_of(text: Iterable[str], filled_lines: int) -> list[str]:
@@ -94,7 +97,7 @@ def _read_body(text: io.TextIOWrapper, first_line: int, separator: str, width: i
         open_quote ^= line.count('"') % 2 == 1
     require_size(line_count, width)
     if 0 < 2 * len(short) < len(lines):
-        logger.warning(
+        log.warning(
             f"Rows with fewer cells than the others are taken to lack their last values ({len(short):,} in all, the "
             f"first on line {short[0]}). Check that none is shifted or cut off."
         )

@@ -1,4 +1,4 @@
-"""Frames, series and arrays as a Source."""
+"""Frames, series and arrays as a RawTable."""
 
 from typing import Any
 
@@ -7,12 +7,12 @@ import pandas as pd
 
 from inverter.data.names import unique_names
 from inverter.data.read.limits import require_size
-from inverter.data.read.source import Source
+from inverter.data.read.raw import RawTable
 from inverter.data.read.spellings import Kind, kind_of
 from inverter.errors import InverterError
 
 
-def read_frame(frame: pd.DataFrame, note: str) -> Source:
+def read_frame(frame: pd.DataFrame, note: str) -> RawTable:
     """The frame's columns, after those levels of its index that say more than a row number."""
     require_size(*frame.shape)
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
@@ -22,10 +22,10 @@ def read_frame(frame: pd.DataFrame, note: str) -> Source:
     parts: list[pd.Series | pd.DataFrame] = [*(pd.Series(level) for level in levels), frame.reset_index(drop=True)]
     cells = pd.concat(parts, axis=1).set_axis(unique_names([*names, *frame.columns]), axis=1)
     unnamed: list[str] = list(cells.columns[len(levels) :]) if isinstance(frame.columns, pd.RangeIndex) else []
-    return Source(cells, [note], unnamed=frozenset(unnamed))
+    return RawTable(cells, [note], unnamed=frozenset(unnamed))
 
 
-def read_array(data: Any) -> Source:
+def read_array(data: Any) -> RawTable:
     wanted = "Give a path, a DataFrame, or an array of rows by variates"
     try:
         array = data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)

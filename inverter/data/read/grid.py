@@ -1,5 +1,6 @@
 """Giving each input row its place on an evenly spaced grid of times."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,11 @@ from pandas.tseries.frequencies import to_offset
 
 from inverter.data.read.dates import follows_wall_clock
 from inverter.data.read.limits import require_size
-from inverter.data.read.source import Source, logger
+from inverter.data.read.raw import RawTable
 from inverter.data.steps import DAY, SECOND, describe_step, find_step
 from inverter.errors import InverterError
+
+log = logging.getLogger("inverter")
 
 MAX_SPARSITY = 50  # rows of the grid for each time in the input
 
@@ -24,21 +27,21 @@ class Grid:
     spacing: float | None = None
 
 
-def place_numbers(numbers: np.ndarray, source: Source) -> Grid:
+def place_numbers(numbers: np.ndarray, raw: RawTable) -> Grid:
     """The grid of a column that counts steps or elapsed time."""
     distinct, ranks = np.unique(numbers, return_inverse=True)
     if len(distinct) < 2:
         return Grid(ranks)
     gaps = np.diff(distinct)
     typical = np.quantile(gaps, 0.5, method="lower")
-    _refuse_outliers(numbers, typical, np.inf, source)
+    _refuse_outliers(numbers, typical, np.inf, raw)
     single_gaps = np.abs(gaps / typical - 1) < 0.5
     spacing = float(gaps[single_gaps].mean())
     steps = np.maximum(gaps / spacing, 1).round().astype(np.int64)
     return Grid(np.concatenate([[0], steps.cumsum()])[ranks], spacing=spacing)
 
 
-def place_times(stamps: pd.DatetimeIndex, series: list[np.ndarray], source: Source) -> Grid:
+def place_times(stamps: pd.DatetimeIndex, series: list[np.ndarray], raw: RawTable) -> Grid:
     """The grid of a column of timestamps. `series` holds the positions of each sensor that keeps its own clock."""
     stamps = stamps.as_unit("us")
     wall = stamps.tz_localize(None)
@@ -48,14 +51,14 @@ def place_times(stamps: pd.DatetimeIndex, series: list[np.ndarray], source: Sour
     if not len(gaps):
         raise InverterError(f"Every row has the time {stamps[0]}, so there is no step. Give more rows, or --time none.")
     typical = np.quantile(gaps, 0.5, method="lower")
-    _refuse_outliers(ticks, typical, 300 * DAY, source)
+    _refuse_outliers(ticks, typical, 300 * DAY, raw)
     is_daily = typical > 0.9 * DAY
     if stamps.tz is not None and (is_daily or follows_wall_clock(wall, clock)):
         clock, gaps = wall, _gaps(_ticks(wall), series)
-    times, step = (_calendar_grid(clock) if typical > 12 * DAY else None) or _even_grid(clock, gaps, source)
+    times, step = (_calendar_grid(clock) if typical > 12 * DAY else None) or _even_grid(clock, gaps, raw)
     rows = times.get_indexer(clock, method="nearest")
     if moved := int((np.abs(_ticks(times)[rows] - _ticks(clock)) > min(SECOND, typical / 100)).sum()):
-        logger.warning(f"Times off the step of {describe_step(step)} are moved to the nearest step: {moved:,} rows.")
+        log.warning(f"Times off the step of {describe_step(step)} are moved to the nearest step: {moved:,} rows.")
     times = times[rows.min() : rows.max() + 1]
     if clock is not wall:
         times = times.tz_localize("UTC").tz_convert(stamps.tz)
@@ -77,7 +80,7 @@ def _gaps(ticks: np.ndarray, series: list[np.ndarray]) -> np.ndarray:
     return within if len(within) else overall
 
 
-def _refuse_outliers(ticks: np.ndarray, step: float, mistyped_gap: float, source: Source) -> None:
+def _refuse_outliers(ticks: np.ndarray, step: float, mistyped_gap: float, raw: RawTable) -> None:
     """Refuse a time so far from the rest that the grid would be mostly empty."""
     distinct = np.unique(ticks)
     gaps = np.diff(distinct)
@@ -87,7 +90,7 @@ def _refuse_outliers(ticks: np.ndarray, step: float, mistyped_gap: float, source
     if is_isolated or gaps.sum() / step > max(MAX_SPARSITY * len(distinct), 1000):
         culprit = (ticks == distinct[widest if before < after else widest + 1]).argmax()
         raise InverterError(
-            f"The time on {source.where(culprit)} lies {gaps[widest] / step:,.0f} steps from the nearest "
+            f"The time on {raw.where(culprit)} lies {gaps[widest] / step:,.0f} steps from the nearest "
             f"{'later' if before < after else 'earlier'} one, in a table of {len(distinct):,} times. If its year or "
             "date is mistyped, correct it; otherwise delete it, or take rows as they come with --time none."
         )
@@ -125,7 +128,7 @@ def _calendar_grid(clock: pd.DatetimeIndex) -> tuple[pd.DatetimeIndex, str] | No
     return grid + time_of_day, name
 
 
-def _even_grid(clock: pd.DatetimeIndex, gaps: np.ndarray, source: Source) -> tuple[pd.DatetimeIndex, str]:
+def _even_grid(clock: pd.DatetimeIndex, gaps: np.ndarray, raw: RawTable) -> tuple[pd.DatetimeIndex, str]:
     step = find_step(gaps)
     if step is None:
         low, high = (pd.Timedelta(int(gap), "us") for gap in np.quantile(gaps, [0.1, 0.9], method="nearest"))
@@ -134,7 +137,7 @@ def _even_grid(clock: pd.DatetimeIndex, gaps: np.ndarray, source: Source) -> tup
             "Resample the data to one step, or take rows as they come with --time none."
         )
     ticks = _ticks(clock)
-    _refuse_outliers(ticks, step, np.inf, source)
+    _refuse_outliers(ticks, step, np.inf, raw)
     phase = _phase(ticks % step, step)
     first, last = ((tick - phase + step // 2) // step for tick in (ticks.min(), ticks.max()))
     require_size(last - first + 1, 1)

@@ -1,5 +1,6 @@
 """Finding the table in a sheet of cells: titles above it, its header, a row of units, totals and notes below."""
 
+import logging
 import re
 from dataclasses import dataclass, replace
 
@@ -8,10 +9,12 @@ import pandas as pd
 
 from inverter.data.names import quoted, unique_names
 from inverter.data.read.header import best_header, column_names, is_numeric_header
-from inverter.data.read.reading import Reading
-from inverter.data.read.source import Source, as_text, blank_rows, logger
+from inverter.data.read.options import Reading
+from inverter.data.read.raw import RawTable, as_text, blank_rows
 from inverter.data.read.spellings import TIME_NAME, Kind, is_named, kind_of
 from inverter.errors import InverterError
+
+log = logging.getLogger("inverter")
 
 HEAD_ROWS = 200
 _MOST_FOOTER_ROWS = 30
@@ -83,15 +86,15 @@ def find_layout(head: dict[int, list[str]], reading: Reading) -> Layout:
     while first < start and len(pattern.value_columns) > 1 and pattern.is_annotation(rows[first]):
         if pattern.date_column is None and Kind.WORD not in pattern.kinds(rows[first]) and "-" not in rows[first]:
             break  # a row of missing values
-        logger.warning(f"Line {first}, under the header, holds no data and is skipped: {quoted(rows[first])}.")
+        log.warning(f"Line {first}, under the header, holds no data and is skipped: {quoted(rows[first])}.")
         first = below[below.index(first) + 1]
     neighbours = [above.get(line) if line < first else None for line in (header - 1, header + 1)]
     return Layout(first, header, column_names(rows[header], *neighbours), pattern)
 
 
-def apply_layout(source: Source, layout: Layout) -> Source:
-    """The source with named columns, and without its footer, repeated headers and empty unnamed columns."""
-    body = source.frame.iloc[: _end_of_data(source, layout.pattern)]
+def apply_layout(raw: RawTable, layout: Layout) -> RawTable:
+    """The raw with named columns, and without its footer, repeated headers and empty unnamed columns."""
+    body = raw.frame.iloc[: _end_of_data(raw, layout.pattern)]
     names = layout.names + [""] * (body.shape[1] - len(layout.names))
     if layout.header_line:
         body = _without_repeated_headers(body, layout.names)
@@ -101,14 +104,14 @@ def apply_layout(source: Source, layout: Layout) -> Source:
         if filled is None or filled.any():
             used.append(column)
         if filled is not None and filled.any() and column >= len(layout.names) > 0:
-            raise too_many_cells(f"{source.row_word} {body.index[int(filled.argmax())]}")
+            raise too_many_cells(f"{raw.row_word} {body.index[int(filled.argmax())]}")
     if not layout.header_line and used:
         used = list(range(used[0], used[-1] + 1))  # names are positions, which a silent sensor must not shift
     unique = unique_names(names[column] for column in used)
     return replace(
-        source,
+        raw,
         frame=(body if len(used) == body.shape[1] else body[used]).set_axis(unique, axis=1),
-        notes=[*source.notes, f"header on {source.row_word} {layout.header_line}" if layout.names else "no header"],
+        notes=[*raw.notes, f"header on {raw.row_word} {layout.header_line}" if layout.names else "no header"],
         unnamed=frozenset(name for name, column in zip(unique, used, strict=True) if not names[column]),
         is_file=True,
     )
@@ -165,13 +168,13 @@ def _header_line(rows: dict[int, list[str]], start: int, pattern: Pattern) -> in
     return start if is_header else None
 
 
-def _end_of_data(source: Source, pattern: Pattern) -> int:
-    filled = np.flatnonzero(~blank_rows(source.frame))
+def _end_of_data(raw: RawTable, pattern: Pattern) -> int:
+    filled = np.flatnonzero(~blank_rows(raw.frame))
     for position in filled[: -_MOST_FOOTER_ROWS - 1 : -1]:
-        row = as_text(pd.Series(source.frame.iloc[position].tolist(), dtype=object)).tolist()
+        row = as_text(pd.Series(raw.frame.iloc[position].tolist(), dtype=object)).tolist()
         if not _is_footer(row, pattern):
             return int(position) + 1
-        logger.warning(f"The footer on {source.where(position)} is left out: {quoted([c for c in row if c], 3)}.")
+        log.warning(f"The footer on {raw.where(position)} is left out: {quoted([c for c in row if c], 3)}.")
     return int(filled[-_MOST_FOOTER_ROWS - 1]) + 1 if len(filled) > _MOST_FOOTER_ROWS else 0
 
 

@@ -1,5 +1,6 @@
 """Long tables, in which a column says which series a row belongs to."""
 
+import logging
 import re
 from collections import defaultdict
 
@@ -7,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from inverter.data.names import name_key, quoted
-from inverter.data.read.source import Source, as_text, logger
+from inverter.data.read.raw import RawTable, as_text
 from inverter.data.read.spellings import is_named
 from inverter.errors import InverterError
+
+log = logging.getLogger("inverter")
 
 _ID_NAME = re.compile(r"(.* )?id|(unique|item|series|sensor|device|station|store)id")
 _SERIES_NAME = re.compile(
@@ -17,9 +20,9 @@ _SERIES_NAME = re.compile(
 )
 
 
-def find_id_columns(source: Source, times: pd.Series, numeric: dict[str, np.ndarray], text: list[str]) -> list[str]:
+def find_id_columns(raw: RawTable, times: pd.Series, numeric: dict[str, np.ndarray], text: list[str]) -> list[str]:
     """The columns that name each row's series; none if the table is wide."""
-    frame = source.frame
+    frame = raw.frame
     whole = [
         name
         for name, values in numeric.items()
@@ -55,13 +58,13 @@ def _each_is_regular(times: pd.Series, labels: np.ndarray) -> bool:
     return bool((gaps / gaps.groupby(rows["label"]).transform("median")).dropna().between(0.8, 1.25).mean() >= 0.7)
 
 
-def split_series(source: Source, ids: list[str], times: pd.Series) -> tuple[np.ndarray, list[str]]:
+def split_series(raw: RawTable, ids: list[str], times: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each row's series, and the series' names in order of appearance."""
-    labels = as_text(source.frame[ids[0]])
+    labels = as_text(raw.frame[ids[0]])
     for name in ids[1:]:
-        labels = labels + " " + as_text(source.frame[name])
+        labels = labels + " " + as_text(raw.frame[name])
     if (labels == "").any():
-        where = source.where((labels == "").argmax())
+        where = raw.where((labels == "").argmax())
         raise InverterError(f"In {quoted(ids)}, {where} does not name its series. Fill it in, or delete it.")
     codes, names = pd.factorize(_with_one_spelling(labels, times))
     return codes, list(names)
@@ -79,5 +82,5 @@ def _with_one_spelling(labels: pd.Series, times: pd.Series) -> pd.Series:
     rows = pd.DataFrame({"time": times, "label": labels, "usual": labels.map(usual)}).drop_duplicates()
     clashing = set(rows["usual"][rows.duplicated(["time", "usual"])])
     if others := [label for label in others if usual[label] not in clashing]:
-        logger.warning(f"The series {quoted(others)} are read as {quoted([usual[label] for label in others])}.")
+        log.warning(f"The series {quoted(others)} are read as {quoted([usual[label] for label in others])}.")
     return labels.mask(labels.isin(others), labels.map(usual))

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from inverter.data.read.reading import Reading
-from inverter.data.read.source import Source, as_text
+from inverter.data.read.options import Reading
+from inverter.data.read.raw import RawTable, as_text
 from inverter.data.read.spellings import MISSING
 from inverter.errors import InverterError
 
@@ -35,22 +35,22 @@ _TIDYING = (
 
 
 class NumberReader:
-    """Reads the columns of one source, which share their missing codes and, unless one shows otherwise, their mark."""
+    """Reads the columns of one raw, which share their missing codes and, unless one shows otherwise, their mark."""
 
-    def __init__(self, source: Source, names: Sequence[str], reading: Reading) -> None:
-        self.source = source
+    def __init__(self, raw: RawTable, names: Sequence[str], reading: Reading) -> None:
+        self.raw = raw
         self.missing_words = pa.array(MISSING | {code.strip().lower() for code in reading.missing}, pa.large_string())
         codes = pd.to_numeric(pd.Series([code.replace(",", ".") for code in reading.missing]), errors="coerce")
         with np.errstate(over="ignore"):
             self.missing_numbers = np.concatenate([codes.to_numpy(float), codes.to_numpy(np.float32)])
         self.is_forced = reading.decimal is not None
-        columns = (source.frame[name] for name in names)
+        columns = (raw.frame[name] for name in names)
         marks = (_mark_shown(_tidy(self._text(column))) for column in columns if _is_text(column))
         self.mark: str | None = reading.decimal or next((mark for mark in marks if mark), None)
 
     def read(self, name: str) -> np.ndarray | None:
         """The column as floats, or None if it is not numeric."""
-        column = self.source.frame[name]
+        column = self.raw.frame[name]
         if column.dtype.kind in "biuf":
             values = column.to_numpy(float, na_value=np.nan)
         elif column.dtype.kind == "c":
@@ -93,7 +93,7 @@ class NumberReader:
         cell = as_text(column).iloc[strays.argmax()][:60]
         more = f" ({len(words) - 1:,} more cells are not numbers either)" if len(words) > 1 else ""
         raise InverterError(
-            f"Column {name!r} is numeric, but {self.source.where(strays.argmax())} holds {cell!r}{more}. "
+            f"Column {name!r} is numeric, but {self.raw.where(strays.argmax())} holds {cell!r}{more}. "
             f"Correct it, or read it as missing with --missing={cell!r}."
         )
 
@@ -107,13 +107,13 @@ class NumberReader:
 
     def _refuse_if_ambiguous(self, name: str, text: pa.Array) -> None:
         """Between commas 1,234 is a thousand, and 1.234 is a fraction except between semicolons."""
-        if self.source.separator == ",":
+        if self.raw.separator == ",":
             return
-        doubtful = _EITHER_WAY if self.source.separator == ";" else _EITHER_WAY.replace("[.,]", ",")
+        doubtful = _EITHER_WAY if self.raw.separator == ";" else _EITHER_WAY.replace("[.,]", ",")
         position = pc.index(pc.match_substring_regex(text, doubtful), True).as_py()
         if position >= 0:
             raise InverterError(
-                f"Column {name!r} holds {text[position].as_py()!r} on {self.source.where(position)}, which could "
+                f"Column {name!r} holds {text[position].as_py()!r} on {self.raw.where(position)}, which could "
                 "be a fraction or a number of thousands. Give the decimal mark: --decimal . or --decimal ,"
             )
 

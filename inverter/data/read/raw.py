@@ -1,16 +1,13 @@
 """A table's cells before they are typed, with what messages need to point at them."""
 
-import logging
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-logger = logging.getLogger("inverter")
-
 
 @dataclass
-class Source:
+class RawTable:
     """Uniquely named columns of raw cells. The frame's index holds each row's number in the input."""
 
     frame: pd.DataFrame

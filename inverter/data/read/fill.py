@@ -1,14 +1,18 @@
 """Filling the grid: gaps stay missing, and values that share a cell are averaged."""
 
+import logging
+
 import numpy as np
 
 from inverter.data.read.grid import Grid
 from inverter.data.read.limits import require_size
-from inverter.data.read.source import Source, logger
+from inverter.data.read.raw import RawTable
 from inverter.errors import InverterError
 
+log = logging.getLogger("inverter")
 
-def fill_grid(columns: list[np.ndarray], grid: Grid, series: np.ndarray, source: Source) -> np.ndarray:
+
+def fill_grid(columns: list[np.ndarray], grid: Grid, series: np.ndarray, raw: RawTable) -> np.ndarray:
     """Rows by variates: every column of the first series, then of the second. A wide table is one series."""
     length, series_count = int(grid.rows.max()) + 1, int(series.max()) + 1
     require_size(length, series_count * len(columns))
@@ -23,8 +27,8 @@ def fill_grid(columns: list[np.ndarray], grid: Grid, series: np.ndarray, source:
             values[shared_slots, position], differ = _means(column[shared], groups)
             conflicts |= differ
     if len(shared):
-        _report_repeats(shared, groups, conflicts, source)
-    _report_gaps(grid, source)
+        _report_repeats(shared, groups, conflicts, raw)
+    _report_gaps(grid, raw)
     return values.reshape(length, -1)
 
 
@@ -37,10 +41,10 @@ def _means(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return low + np.bincount(groups, np.nan_to_num(values - low[groups])) / np.maximum(counts, 1), high > low
 
 
-def _report_repeats(shared: np.ndarray, groups: np.ndarray, conflicts: np.ndarray, source: Source) -> None:
+def _report_repeats(shared: np.ndarray, groups: np.ndarray, conflicts: np.ndarray, raw: RawTable) -> None:
     first, second = shared[groups == conflicts.argmax()][:2]
-    example = f"{source.where(first)} and {source.where(second)}"
-    slots = len(source.frame) - len(shared) + len(conflicts)
+    example = f"{raw.where(first)} and {raw.where(second)}"
+    slots = len(raw.frame) - len(shared) + len(conflicts)
     if conflicts.sum() > max(2, slots / 2) or conflicts.sum() == slots:
         raise InverterError(
             f"Most times occur more than once with different values, such as on {example}. If the rows belong to "
@@ -48,16 +52,16 @@ def _report_repeats(shared: np.ndarray, groups: np.ndarray, conflicts: np.ndarra
             "list them all in --time; or take rows as they come with --time none."
         )
     rule = "values that differ are averaged" if conflicts.any() else "their values agree"
-    logger.warning(f"Rows that repeat a time are merged ({len(conflicts):,} in all, such as {example}); {rule}.")
+    log.warning(f"Rows that repeat a time are merged ({len(conflicts):,} in all, such as {example}); {rule}.")
 
 
-def _report_gaps(grid: Grid, source: Source) -> None:
+def _report_gaps(grid: Grid, raw: RawTable) -> None:
     present = np.unique(grid.rows)
     holes = np.diff(present) - 1
     if holes.any():
         before = present[holes.argmax()]
         when = "" if grid.times is None else f" ({grid.times[before]})"
-        logger.warning(
+        log.warning(
             f"Gaps in time are filled with missing values: {holes.sum():,} of {present[-1] + 1:,} rows. "
-            f"The longest, of {holes.max():,}, follows {source.where((grid.rows == before).argmax())}{when}."
+            f"The longest, of {holes.max():,}, follows {raw.where((grid.rows == before).argmax())}{when}."
         )

@@ -1,5 +1,6 @@
 """Any input to a Table."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,18 +10,20 @@ import pandas as pd
 
 from inverter.data.names import match_names, quoted, unique_names
 from inverter.data.read.columns import drop_infinities, is_row_number, report_codes
-from inverter.data.read.files import read_file
+from inverter.data.read.fill import fill_grid
 from inverter.data.read.frames import read_array, read_frame
 from inverter.data.read.grid import place_numbers, place_times
+from inverter.data.read.inputs import read_file
 from inverter.data.read.long import find_id_columns, split_series
-from inverter.data.read.merge import fill_grid
 from inverter.data.read.numbers import NumberReader
-from inverter.data.read.reading import Reading
-from inverter.data.read.source import Source, blank_rows, logger
-from inverter.data.read.time_column import find_time_columns, read_times
+from inverter.data.read.options import Reading
+from inverter.data.read.raw import RawTable, blank_rows
+from inverter.data.read.time_columns import find_time_columns, read_times
 from inverter.data.steps import describe_step
 from inverter.data.table import Table
 from inverter.errors import InverterError
+
+log = logging.getLogger("inverter")
 
 
 def read_table(data: object, reading: Reading | None = None) -> Table:
@@ -33,24 +36,24 @@ def read_table(data: object, reading: Reading | None = None) -> Table:
     if isinstance(data, Table):
         return data
     reading = reading or Reading()
-    source = _open(data, reading)
-    if source.frame.empty:
+    raw = _open(data, reading)
+    if raw.frame.empty:
         raise InverterError("The table has no rows of data. Give one with at least one numeric column.")
-    names = list(source.frame.columns)
+    names = list(raw.frame.columns)
     kept = [names[position] for position in match_names(reading.keep, names) if position is not None]
-    time_columns = find_time_columns(source, reading, kept)
-    _settle_blank_rows(source, has_time=bool(time_columns))
-    times = read_times(source, time_columns, reading) if time_columns and not reading.ignores_time else None
-    numeric, text = _type_columns(source, [name for name in names if name not in time_columns], kept, reading)
-    ids = [] if times is None else [name for name in find_id_columns(source, times, numeric, text) if name not in kept]
+    time_columns = find_time_columns(raw, reading, kept)
+    _settle_blank_rows(raw, has_time=bool(time_columns))
+    times = read_times(raw, time_columns, reading) if time_columns and not reading.ignores_time else None
+    numeric, text = _type_columns(raw, [name for name in names if name not in time_columns], kept, reading)
+    ids = [] if times is None else [name for name in find_id_columns(raw, times, numeric, text) if name not in kept]
     numeric = {name: values for name, values in numeric.items() if name not in ids}
-    _check_values(source, numeric, [name for name in text if name not in ids])
-    table = _assemble(source, numeric, times, ids, time_columns)
-    _report(table, source, time_columns, reading)
+    _check_values(raw, numeric, [name for name in text if name not in ids])
+    table = _assemble(raw, numeric, times, ids, time_columns)
+    _report(table, raw, time_columns, reading)
     return table
 
 
-def _open(data: object, reading: Reading) -> Source:
+def _open(data: object, reading: Reading) -> RawTable:
     if isinstance(data, str | os.PathLike):
         return read_file(Path(data), reading)
     if isinstance(data, pd.Series):
@@ -62,67 +65,67 @@ def _open(data: object, reading: Reading) -> Source:
     return read_array(data)
 
 
-def _settle_blank_rows(source: Source, has_time: bool) -> None:
+def _settle_blank_rows(raw: RawTable, has_time: bool) -> None:
     """Beside times an empty row says nothing. Without them it may be all that marks a gap."""
-    if not (has_time or source.is_file) or not (blank := blank_rows(source.frame)).any():
+    if not (has_time or raw.is_file) or not (blank := blank_rows(raw.frame)).any():
         return
     if has_time:
-        source.frame = source.frame[~blank]
+        raw.frame = raw.frame[~blank]
     else:
-        logger.warning(
+        log.warning(
             f"There is no time column, so empty rows count as steps with missing values ({blank.sum():,} in all, "
-            f"the first on {source.where(blank.argmax())})."
+            f"the first on {raw.where(blank.argmax())})."
         )
 
 
 def _type_columns(
-    source: Source, names: list[str], kept: list[str], reading: Reading
+    raw: RawTable, names: list[str], kept: list[str], reading: Reading
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """The numeric columns, without row numbers, and the names of the text columns."""
-    reader = NumberReader(source, names, reading)
+    reader = NumberReader(raw, names, reading)
     if reader.mark == ",":
-        source.notes.append("decimal commas")
+        raw.notes.append("decimal commas")
     numeric = {name: values for name in names if (values := reader.read(name)) is not None}
     text = [name for name in names if name not in numeric]
     for name in list(numeric):
-        if name not in kept and len(numeric) > 1 and is_row_number(source, name, numeric[name]):
-            logger.warning(f"Column {name!r} numbers the rows and is left out. Forecast it with --keep={name!r}.")
+        if name not in kept and len(numeric) > 1 and is_row_number(raw, name, numeric[name]):
+            log.warning(f"Column {name!r} numbers the rows and is left out. Forecast it with --keep={name!r}.")
             del numeric[name]
     return numeric, text
 
 
-def _check_values(source: Source, numeric: dict[str, np.ndarray], text: list[str]) -> None:
+def _check_values(raw: RawTable, numeric: dict[str, np.ndarray], text: list[str]) -> None:
     if all(np.isnan(values).all() for values in numeric.values()):
         raise InverterError(
-            f"No column holds numbers to forecast; the table was read as {', '.join(source.notes)}, with the columns "
-            f"{quoted(list(source.frame.columns))}. Check the data, or give --separator, --decimal or --header."
+            f"No column holds numbers to forecast; the table was read as {', '.join(raw.notes)}, with the columns "
+            f"{quoted(list(raw.frame.columns))}. Check the data, or give --separator, --decimal or --header."
         )
     if text:
-        logger.warning(f"Columns that are not numeric are left out: {quoted(text, 20)}.")
-    drop_infinities(source, numeric)
+        log.warning(f"Columns that are not numeric are left out: {quoted(text, 20)}.")
+    drop_infinities(raw, numeric)
     report_codes(numeric)
 
 
 def _assemble(
-    source: Source, numeric: dict[str, np.ndarray], times: pd.Series | None, ids: list[str], time_columns: list[str]
+    raw: RawTable, numeric: dict[str, np.ndarray], times: pd.Series | None, ids: list[str], time_columns: list[str]
 ) -> Table:
     columns, names = list(numeric.values()), list(numeric)
     if times is None:
         return Table(np.column_stack(columns), tuple(names), time_name=_free_name("step", names))
     series, clocks = np.zeros(len(times), np.int64), []
     if ids:
-        series, labels = split_series(source, ids, times)
+        series, labels = split_series(raw, ids, times)
         clocks = np.split(np.argsort(series, kind="stable"), np.bincount(series).cumsum()[:-1])
         names = unique_names(labels if len(names) == 1 else [(label, name) for label in labels for name in names])
-        source.notes.append(f"long format by {quoted(ids)}")
+        raw.notes.append(f"long format by {quoted(ids)}")
     elif times.is_unique and len(columns) > 1 and np.all(sum(~np.isnan(column) for column in columns) == 1):
         clocks = [np.flatnonzero(~np.isnan(column)) for column in columns]  # each sensor writes rows of its own
     if times.dtype.kind == "M":
-        grid = place_times(pd.DatetimeIndex(times), clocks, source)
-        time_name = time_columns[0] if len(time_columns) == 1 and time_columns[0] not in source.unnamed else "time"
+        grid = place_times(pd.DatetimeIndex(times), clocks, raw)
+        time_name = time_columns[0] if len(time_columns) == 1 and time_columns[0] not in raw.unnamed else "time"
     else:
-        grid, time_name = place_numbers(times.to_numpy(float), source), "step"
-    values = fill_grid(columns, grid, series, source)
+        grid, time_name = place_numbers(times.to_numpy(float), raw), "step"
+    values = fill_grid(columns, grid, series, raw)
     is_same = len(values) == len(times) and (grid.rows == np.arange(len(values))).all()
     source_rows = None if ids or is_same else grid.rows
     return Table(values, tuple(names), grid.times, grid.step, _free_name(time_name, names), source_rows, grid.spacing)
@@ -132,7 +135,7 @@ def _free_name(name: str, taken: list[str]) -> str:
     return unique_names([*taken, name])[-1]
 
 
-def _report(table: Table, source: Source, time_columns: list[str], reading: Reading) -> None:
+def _report(table: Table, raw: RawTable, time_columns: list[str], reading: Reading) -> None:
     if table.times is not None and table.step is not None:
         time = f"time from {quoted(time_columns)}, {table.times[0]} to {table.times[-1]}"
         time += f" in steps of {describe_step(table.step)}"
@@ -142,4 +145,4 @@ def _report(table: Table, source: Source, time_columns: list[str], reading: Read
         time = f"{quoted(time_columns)} left out" if time_columns else "no time column"
         time += ", rows taken as they come"
     rows, variates = table.values.shape
-    logger.info(f"Read {rows:,} rows of {variates:,} variates: {', '.join(source.notes)}; {time}.")
+    log.info(f"Read {rows:,} rows of {variates:,} variates: {', '.join(raw.notes)}; {time}.")

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import logging
 import lzma
 import tarfile
 import zipfile
@@ -19,15 +20,17 @@ from inverter.data.read import limits
 from inverter.data.read.delimited import read_delimited
 from inverter.data.read.frames import read_frame
 from inverter.data.read.layout import HEAD_ROWS, apply_layout, find_layout
-from inverter.data.read.reading import Reading
-from inverter.data.read.source import Source, as_text, logger
+from inverter.data.read.options import Reading
+from inverter.data.read.raw import RawTable, as_text
 from inverter.data.read.spellings import Kind, kind_of
 from inverter.errors import InverterError, option
+
+log = logging.getLogger("inverter")
 
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError, pa.ArrowException)
 
 
-def read_file(path: Path, reading: Reading) -> Source:
+def read_file(path: Path, reading: Reading) -> RawTable:
     try:
         with path.expanduser().open("rb") as file:
             content = _read_within_limit(file)
@@ -84,13 +87,13 @@ def _unpack(content: bytes) -> bytes:
     return content
 
 
-def _read_parquet(content: bytes) -> Source:
+def _read_parquet(content: bytes) -> RawTable:
     file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
     limits.require_size(file.metadata.num_rows, file.metadata.num_columns)
     return read_frame(file.read().to_pandas(), "Parquet")
 
 
-def _read_workbook(content: bytes, reading: Reading) -> Source:
+def _read_workbook(content: bytes, reading: Reading) -> RawTable:
     try:
         book = pd.ExcelFile(io.BytesIO(content), engine="openpyxl")
         names = [str(name) for name in book.sheet_names]
@@ -104,7 +107,7 @@ def _read_workbook(content: bytes, reading: Reading) -> Source:
     tables = [name for name in wanted if sum(Kind.NUMBER in map(kind_of, row) for row in heads[name]) >= 3] or wanted
     name = max(tables, key=lambda name: len(sheets[name]))
     if len(tables) > 1:
-        logger.warning(f"Of the sheets {quoted(tables)}, the longest, {name!r}, is read. Pick another with --sheet.")
+        log.warning(f"Of the sheets {quoted(tables)}, the longest, {name!r}, is read. Pick another with --sheet.")
     layout = find_layout(dict(enumerate(heads[name], 1)), reading)
     body = sheets[name].set_axis(range(1, len(sheets[name]) + 1)).loc[layout.first_line :]
-    return apply_layout(Source(body, [f"sheet {name!r}"]), layout)
+    return apply_layout(RawTable(body, [f"sheet {name!r}"]), layout)

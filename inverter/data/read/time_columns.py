@@ -7,8 +7,8 @@ import pandas as pd
 
 from inverter.data.names import name_key, quoted, require_names
 from inverter.data.read.dates import dates_from_numbers, parse_clocks, parse_dates
-from inverter.data.read.reading import Reading
-from inverter.data.read.source import Source, as_text
+from inverter.data.read.options import Reading
+from inverter.data.read.raw import RawTable, as_text
 from inverter.data.read.spellings import CLOCK, DATE, DATE_NAME, MISSING, MONTH, TIME_NAME, Kind, is_named, kind_of
 from inverter.errors import InverterError, option
 
@@ -30,9 +30,9 @@ _COUNT_WITH_UNIT = re.compile(rf"[\d.,]+ ?(?!{MONTH})[^\W\d]+", re.IGNORECASE)
 _CLOCK_SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 
 
-def find_time_columns(source: Source, reading: Reading, kept: list[str]) -> list[str]:
+def find_time_columns(raw: RawTable, reading: Reading, kept: list[str]) -> list[str]:
     """The columns that --time names, or else those that look like the time."""
-    frame = source.frame
+    frame = raw.frame
     names: list[str] = [name for name in frame.columns if name not in kept]
     if reading.time and not reading.ignores_time:
         wanted = [reading.time] if reading.time in names else [name.strip() for name in reading.time.split(",")]
@@ -42,7 +42,7 @@ def find_time_columns(source: Source, reading: Reading, kept: list[str]) -> list
         merits = {name: _merit(name, frame[name]) for name in dated}
         day = [max(dated, key=merits.__getitem__)]
     else:
-        counted = [name for name in names if _counts_time(source, name)]
+        counted = [name for name in names if _counts_time(raw, name)]
         stamped = [name for name in counted if _numbers(frame[name]).median() > 1e7]
         day = stamped[:1] or _day_parts(frame, names) or counted[:1]
     if not day and not reading.ignores_time:
@@ -62,9 +62,9 @@ def _refuse_unread_times(frame: pd.DataFrame, names: list[str]) -> None:
             )
 
 
-def read_times(source: Source, columns: list[str], reading: Reading) -> pd.Series:
+def read_times(raw: RawTable, columns: list[str], reading: Reading) -> pd.Series:
     """Timestamps, or plain numbers if the column counts steps or elapsed time."""
-    frame = source.frame
+    frame = raw.frame
     parts = {_part(name): name for name in columns if _part(name) and not _holds_dates(frame[name])}
     if "year" in parts:
         used = [name for part, name in parts.items() if part not in _CLOCK_SECONDS]
@@ -73,7 +73,7 @@ def read_times(source: Source, columns: list[str], reading: Reading) -> pd.Serie
         used = [next((name for name in columns if _holds_dates(frame[name])), columns[0])]
         clocks = [name for name in columns if name not in used and _holds_clocks(name, frame[name])]
         clocks = clocks[:1] + [name for name in columns if _holds_half_days(frame[name])][:1]
-        times = _from_column(source, used[0], clocks, reading)
+        times = _from_column(raw, used[0], clocks, reading)
         used += clocks if _holds_dates(frame[used[0]]) else []
     for name in (name for name in columns if name not in used):
         if times.dtype.kind != "M":
@@ -84,7 +84,7 @@ def read_times(source: Source, columns: list[str], reading: Reading) -> pd.Serie
         cell = " ".join(as_text(frame[name]).iloc[position] for name in columns).strip()[:60]
         fault = f"holds {cell!r}, which is not a valid time" if cell else "has values but no time"
         raise InverterError(
-            f"In {quoted(columns)}, {source.where(position)} {fault}. Correct or delete it, "
+            f"In {quoted(columns)}, {raw.where(position)} {fault}. Correct or delete it, "
             "or give --time another column, or none."
         )
     return times
@@ -149,14 +149,14 @@ def _day_parts(frame: pd.DataFrame, names: list[str]) -> list[str]:
     return [parts[part] for part in ("year", *finer)]
 
 
-def _counts_time(source: Source, name: str) -> bool:
+def _counts_time(raw: RawTable, name: str) -> bool:
     """Whether a numeric column is the time rather than, say, a measured duration."""
     named = is_named(name, TIME_NAME)
-    if not named and name != source.frame.columns[0]:
+    if not named and name != raw.frame.columns[0]:
         return False
-    numbers = _numbers(source.frame[name]).dropna()
+    numbers = _numbers(raw.frame[name]).dropna()
     gaps = np.diff(np.unique(numbers))
-    if len(gaps) < (1 if named else 4) or 2 * len(numbers) < len(source.frame):
+    if len(gaps) < (1 if named else 4) or 2 * len(numbers) < len(raw.frame):
         return False
     is_even = np.isclose(gaps, np.median(gaps), rtol=0.05).mean() >= 0.7
     is_date = dates_from_numbers(numbers, is_named(name, DATE_NAME)) is not None
@@ -215,8 +215,8 @@ def _from_parts(parts: dict[str | None, pd.Series]) -> pd.Series:
     return joined("%Y %m %d", year, parts.get("month", month), parts.get("day", 1))
 
 
-def _from_column(source: Source, name: str, clocks: list[str], reading: Reading) -> pd.Series:
-    column = source.frame[name]
+def _from_column(raw: RawTable, name: str, clocks: list[str], reading: Reading) -> pd.Series:
+    column = raw.frame[name]
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if column.dtype.kind == "M" and not clocks:
@@ -231,8 +231,8 @@ def _from_column(source: Source, name: str, clocks: list[str], reading: Reading)
     if clocks:
         text = text.str.replace(r"[ T]0?0:00(:00)?$", "", regex=True)
     for clock in clocks:  # joined as text, since the clock helps to tell day from month
-        text = text + " " + as_text(source.frame[clock]).replace("", "?")
-    return parse_dates(text, reading.date_order, source)
+        text = text + " " + as_text(raw.frame[clock]).replace("", "?")
+    return parse_dates(text, reading.date_order, raw)
 
 
 def _unless_year_and_period(name: str, numbers: pd.Series) -> pd.Series:
