@@ -12,7 +12,6 @@ import pytest
 
 from inverter import InverterError
 from inverter.data import Reading, read_table
-from inverter.data.read import limits
 
 DAYS = pd.date_range("2024-01-13", periods=6)
 VALUES = np.array([[1200.5, -1], [1300.25, 2], [900, 3], [1500.75, -4], [1250.5, 8], [1100.5, 6]])
@@ -176,8 +175,8 @@ def test_a_missing_file_and_a_folder_are_refused(tmp_path):
         read_table(str(tmp_path), Reading())
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS", "MAX_COLUMNS"])
-def test_input_past_a_limit_is_refused(read, monkeypatch, limit):
-    monkeypatch.setattr(limits, limit, 2 if limit == "MAX_COLUMNS" else 500)
+@pytest.mark.parametrize(("limit", "size"), [("inputs.MAX_BYTES", 500), ("raw.MAX_CELLS", 500), ("raw.MAX_COLUMNS", 2)])
+def test_input_past_a_limit_is_refused(read, monkeypatch, limit, size):
+    monkeypatch.setattr(f"inverter.data.read.{limit}", size)
     with pytest.raises(InverterError, match="limit"):
         read(gzip.compress(b"1,2,3\n" * 1000))

@@ -5,8 +5,7 @@ import logging
 import numpy as np
 
 from inverter.data.read.grid import Grid
-from inverter.data.read.limits import require_size
-from inverter.data.read.raw import RawTable
+from inverter.data.read.raw import RawTable, require_size
 from inverter.errors import InverterError
 
 log = logging.getLogger("inverter")

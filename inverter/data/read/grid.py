@@ -9,8 +9,7 @@ from pandas import offsets
 from pandas.tseries.frequencies import to_offset
 
 from inverter.data.read.dates import follows_wall_clock
-from inverter.data.read.limits import require_size
-from inverter.data.read.raw import RawTable
+from inverter.data.read.raw import RawTable, require_size
 from inverter.data.steps import DAY, SECOND, describe_step, find_step
 from inverter.errors import InverterError
 

@@ -4,12 +4,21 @@ from dataclasses import dataclass
 from typing import Literal
 
 from inverter.data.names import as_strings
-from inverter.errors import InverterError, require_count
+from inverter.errors import InverterError, option, require_count
 
 
 @dataclass(frozen=True)
 class Reading:
-    """Overrides for reading a table. Whatever is left at its default is worked out from the data."""
+    """Overrides for reading a table. Whatever is left at its default is worked out from the data.
+
+    Examples:
+        >>> import pandas as pd
+        >>> from inverter.data import read_table
+        >>> frame = pd.DataFrame({"day": ["01/02/2024", "01/03/2024", "01/04/2024"], "ozone": [31, -200, 28]})
+        >>> table = read_table(frame, Reading(date_order="dmy", missing=("-200",)))
+        >>> table.step, table.values.ravel().tolist()
+        ('MS', [31.0, nan, 28.0])
+    """
 
     time: str | None = None
     """The time column, several separated by commas, or "none" to take rows as they come."""
@@ -35,14 +44,17 @@ class Reading:
         for field in ("missing", "keep"):
             object.__setattr__(self, field, as_strings(getattr(self, field)))
         if self.decimal not in (None, ".", ","):
-            raise InverterError(f"decimal must be '.' or ',', got {self.decimal!r}.")
+            raise InverterError(f"{option('Reading.decimal')} must be '.' or ',', got {self.decimal!r}.")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
-            raise InverterError(f"date_order must be dmy, mdy or ymd, got {self.date_order!r}.")
+            raise InverterError(f"{option('Reading.date_order')} must be dmy, mdy or ymd, got {self.date_order!r}.")
         if self.header is not None:
-            require_count("header", self.header, minimum=0)
+            require_count(option("Reading.header"), self.header, minimum=0)
         if not isinstance(self.time, str | None):
-            raise InverterError(f"time must be a column name, or several separated by commas, got {self.time!r}.")
+            raise InverterError(
+                f"{option('Reading.time')} must be a column name, or several separated by commas, got {self.time!r}."
+            )
 
     @property
     def ignores_time(self) -> bool:
+        """Whether `time` is "none", so that rows are taken as they come."""
         return self.time is not None and self.time.strip().lower() == "none"

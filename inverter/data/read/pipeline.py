@@ -1,9 +1,6 @@
 """Any input to a Table."""
 
 import logging
-import os
-from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,9 +8,8 @@ import pandas as pd
 from inverter.data.names import match_names, quoted, unique_names
 from inverter.data.read.columns import drop_infinities, is_row_number, report_codes
 from inverter.data.read.fill import fill_grid
-from inverter.data.read.frames import read_array, read_frame
 from inverter.data.read.grid import place_numbers, place_times
-from inverter.data.read.inputs import read_file
+from inverter.data.read.inputs import open_input
 from inverter.data.read.long import find_id_columns, split_series
 from inverter.data.read.numbers import NumberReader
 from inverter.data.read.options import Reading
@@ -36,7 +32,7 @@ def read_table(data: object, reading: Reading | None = None) -> Table:
     if isinstance(data, Table):
         return data
     reading = reading or Reading()
-    raw = _open(data, reading)
+    raw = open_input(data, reading)
     if raw.frame.empty:
         raise InverterError("The table has no rows of data. Give one with at least one numeric column.")
     names = list(raw.frame.columns)
@@ -51,18 +47,6 @@ def read_table(data: object, reading: Reading | None = None) -> Table:
     table = _assemble(raw, numeric, times, ids, time_columns)
     _report(table, raw, time_columns, reading)
     return table
-
-
-def _open(data: object, reading: Reading) -> RawTable:
-    if isinstance(data, str | os.PathLike):
-        return read_file(Path(data), reading)
-    if isinstance(data, pd.Series):
-        return read_frame(data.to_frame(), "a Series")
-    if isinstance(data, pd.DataFrame):
-        return read_frame(data, "a DataFrame")
-    if isinstance(data, Mapping):
-        raise InverterError("Cannot read a mapping. Give pandas.DataFrame(data) instead.")
-    return read_array(data)
 
 
 def _settle_blank_rows(raw: RawTable, has_time: bool) -> None:

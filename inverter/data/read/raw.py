@@ -1,23 +1,30 @@
-"""A table's cells before they are typed, with what messages need to point at them."""
+"""A table's cells before they are typed, and the limit on how many there may be."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from inverter.errors import InverterError
+
+MAX_COLUMNS = 100_000
+MAX_CELLS = 100_000_000
+TEXT_KINDS = "OU"  # the dtype kinds of columns that may hold text
+
 
 @dataclass
 class RawTable:
-    """Uniquely named columns of raw cells. The frame's index holds each row's number in the input."""
+    """Uniquely named columns of untyped cells, with what messages need to point at them."""
 
-    frame: pd.DataFrame
+    frame: pd.DataFrame  # its index holds each row's number in the input
     notes: list[str] = field(default_factory=list)  # how it was read, for the one line that says so
-    row_word: str = "row"
+    row_word: str = "row"  # "line" in a text file
     separator: str | None = None
     unnamed: frozenset[str] = frozenset()  # columns whose name is only their position
     is_file: bool = False  # laid out by hand, so it may hold blank rows
 
     def where(self, position: int | np.integer) -> str:
+        """The row at this position as the user would look for it, such as `line 7`."""
         return f"{self.row_word} {self.frame.index[int(position)]}"
 
 
@@ -31,8 +38,18 @@ def as_text(column: pd.Series) -> pd.Series:
 def blank_rows(frame: pd.DataFrame) -> np.ndarray:
     """Which rows hold nothing at all."""
     candidates = np.arange(len(frame))
-    for name in frame:
-        candidates = candidates[(as_text(frame[name].iloc[candidates]) == "").to_numpy(bool)]
+    for name in frame:  # each column is read only in the rows that are blank so far
+        is_blank = as_text(frame[name].iloc[candidates]) == ""
+        candidates = candidates[is_blank.to_numpy(bool)]
         if not len(candidates):
             break
     return np.isin(np.arange(len(frame)), candidates)
+
+
+def require_size(rows: int, columns: int) -> None:
+    """Refuse a table that would exhaust memory."""
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise InverterError(
+            f"The table has {rows:,} rows by {columns:,} columns; the limit is {MAX_COLUMNS:,} columns "
+            f"and {MAX_CELLS:,} cells. Give fewer columns or a shorter period."
+        )
