@@ -32,7 +32,7 @@ def test_one_stray_mark_does_not_rescale_a_column(lines, separator, usual, stray
 @pytest.mark.parametrize("form", ["%b %d", "%b-%d", "%d-%b", "%d. März %Y", "%m-%d %H:%M"])
 def test_dates_that_cannot_be_read_are_refused_unless_time_is_ignored(lines, form):
     rows = ["date,load", *(f"{day:{form}},{row}.5" for row, day in enumerate(DAYS))]
-    with pytest.raises(InverterError, match="--time none"):
+    with pytest.raises(InverterError, match=r"Reading\(time='none'\)"):
         lines(*rows)
     assert lines(*rows, time="none").values.ravel().tolist() == [row + 0.5 for row in range(60)]
 

@@ -86,7 +86,7 @@ def test_elapsed_time_orders_the_rows_and_shows_gaps(read):
 
 def test_an_ambiguous_date_order_is_refused_until_given(read):
     text = csv_of("date", MONTHS[:12].strftime("%d/%m/%Y"))
-    with pytest.raises(InverterError, match=r"'01/02/2021' on line 3.*--date-order dmy"):
+    with pytest.raises(InverterError, match=r"'01/02/2021' on line 3.*Reading\(date_order='dmy'\)"):
         read(text)
     assert (read(text, date_order="dmy").step, read(text, date_order="mdy").step) == ("MS", "D")
 

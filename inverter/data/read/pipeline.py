@@ -14,7 +14,8 @@ from inverter.data.read.long import find_id_columns, split_series
 from inverter.data.read.numbers import NumberReader
 from inverter.data.read.options import Reading
 from inverter.data.read.raw import RawTable, blank_rows
-from inverter.data.read.time_columns import find_time_columns, read_times
+from inverter.data.read.time_columns import find_time_columns
+from inverter.data.read.times import read_times
 from inverter.data.steps import describe_step
 from inverter.data.table import Table
 from inverter.errors import InverterError
