@@ -154,19 +154,22 @@ def _is_numeric_header(first: list[str], body: list[list[str]], pattern: RowPatt
         return False
     corner = kind_of(first[columns[0]])
     index_width = 0 if corner is Kind.NUMBER else 1  # `,0,1,2` and `step,101,102` start above an index
-    columns = columns[index_width:]
-    if not _are_ids([first[column] for column in columns]):
+    ids = _as_ids(first, columns[index_width:])
+    if not ids:
         return False
-    ids = {column: int(first[column]) for column in columns}
     are_positions = all(number == column - index_width for column, number in ids.items())  # pandas writes 0,1,2
     if corner is Kind.WORD or (are_positions and len(ids) > 2):
         return True
     return _is_unlike_the_data(ids, body, are_positions)
 
 
-def _are_ids(cells: list[str]) -> bool:
+def _as_ids(row: list[str], columns: list[int]) -> dict[int, int]:
+    """The number in each column; none unless all the cells are distinct whole numbers."""
+    cells = [row[column] for column in columns]
     are_distinct = len(set(cells)) == len(cells)
-    return bool(cells) and are_distinct and all(_ID.fullmatch(cell) for cell in cells)
+    if not are_distinct or not all(_ID.fullmatch(cell) for cell in cells):
+        return {}
+    return {column: int(row[column]) for column in columns}
 
 
 def _is_unlike_the_data(ids: dict[int, int], body: list[list[str]], are_positions: bool) -> bool:

@@ -193,7 +193,7 @@ def _read_frame(frame: pd.DataFrame, note: str) -> RawTable:
     parts: list[pd.Series | pd.DataFrame] = [*map(_level_as_column, levels), frame.reset_index(drop=True)]
     names = unique_names([*map(_level_name, levels), *frame.columns])
     cells = pd.concat(parts, axis=1).set_axis(names, axis=1)
-    unnamed = names[len(levels) :] if isinstance(frame.columns, pd.RangeIndex) else []
+    unnamed: list[str] = names[len(levels) :] if isinstance(frame.columns, pd.RangeIndex) else []
     return RawTable(cells, [note], unnamed=frozenset(unnamed))
 
 

@@ -64,7 +64,8 @@ def _day_columns(raw: RawTable, names: list[str]) -> list[str]:
     frame = raw.frame
     dated = [name for name in names if holds_dates(frame[name])]
     if dated:
-        return [max(dated, key=lambda name: _merit(name, frame[name]))]
+        merits = {name: _merit(name, frame[name]) for name in dated}
+        return [max(dated, key=lambda name: merits[name])]
     counted = [name for name in names if _counts_time(raw, name)]
     for name in counted:
         if time_numbers(frame[name]).median() > _LEAST_STAMP:
