@@ -25,7 +25,7 @@ def lines(tmp_path):
 )
 def test_one_stray_mark_does_not_rescale_a_column(lines, separator, usual, stray):
     rows = [f"{day:%F}{separator}{stray if day.day_of_year == 9 else usual}" for day in DAYS]
-    with pytest.raises(InverterError, match=r"line 10|--decimal"):
+    with pytest.raises(InverterError, match=r"line 10|Reading\(decimal="):
         lines(f"date{separator}rate", *rows)
 
 

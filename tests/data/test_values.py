@@ -38,7 +38,7 @@ def test_an_ambiguous_mark_follows_the_other_columns_or_is_refused(read):
     assert read("x;y\n1.234;0.5\n").values[0, 0] == 1.234
     assert read("x;y\n1,234;5\n", decimal=",").values[0, 0] == 1.234
     assert read('x,y\n"1,234",5\n').values[0, 0] == 1234
-    with pytest.raises(InverterError, match=r"'1,234' on line 2.*--decimal"):
+    with pytest.raises(InverterError, match=r"'1,234' on line 2.*Reading\(decimal="):
         read("x;y\n1,234;5\n")
 
 
@@ -62,10 +62,10 @@ def test_infinite_values_are_named_and_missing(read, caplog):
     assert "line 3" in caplog.text
 
 
-def test_a_repeated_code_is_named_with_the_flag_that_drops_it(caplog):
+def test_a_repeated_code_is_named_with_the_option_that_drops_it(caplog):
     values = np.r_[np.linspace(10, 20, 50), -9999, -9999]
     assert read_table(values).values[-1, 0] == -9999
-    assert "--missing=-9999" in caplog.text
+    assert "Reading(missing='-9999')" in caplog.text
 
 
 def test_zeros_and_ordinary_extremes_are_no_codes(caplog):

@@ -6,7 +6,7 @@ import numpy as np
 
 from inverter.data.read.grid import Grid
 from inverter.data.read.raw import RawTable, require_size
-from inverter.errors import InverterError
+from inverter.errors import InverterError, option
 
 log = logging.getLogger("inverter")
 
@@ -15,9 +15,9 @@ def fill_grid(columns: list[np.ndarray], grid: Grid, series: np.ndarray, raw: Ra
     """Rows by variates: every column of the first series, then of the second. A wide table is one series."""
     length, series_count = int(grid.rows.max()) + 1, int(series.max()) + 1
     require_size(length, series_count * len(columns))
-    slots = grid.rows * series_count + series
+    slots = grid.rows * series_count + series  # one for each time and series
     values = np.full((length * series_count, len(columns)), np.nan)
-    shared = np.flatnonzero(np.bincount(slots)[slots] > 1)
+    shared = np.flatnonzero(np.bincount(slots)[slots] > 1)  # the input rows whose slot another has too
     shared_slots, groups = np.unique(slots[shared], return_inverse=True)
     conflicts = np.zeros(len(shared_slots), bool)
     for position, column in enumerate(columns):
@@ -37,10 +37,13 @@ def _means(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarr
     np.fmin.at(low, groups, values)
     np.fmax.at(high, groups, values)
     counts = np.bincount(groups, ~np.isnan(values))
-    return low + np.bincount(groups, np.nan_to_num(values - low[groups])) / np.maximum(counts, 1), high > low
+    # Summed from the least value, so that equal values give exactly that value.
+    excess = np.bincount(groups, np.nan_to_num(values - low[groups]))
+    return low + excess / np.maximum(counts, 1), high > low
 
 
 def _report_repeats(shared: np.ndarray, groups: np.ndarray, conflicts: np.ndarray, raw: RawTable) -> None:
+    """Warn of merged rows. If most of them disagree, they are not repeats, and the table is refused."""
     first, second = shared[groups == conflicts.argmax()][:2]
     example = f"{raw.where(first)} and {raw.where(second)}"
     slots = len(raw.frame) - len(shared) + len(conflicts)
@@ -48,7 +51,8 @@ def _report_repeats(shared: np.ndarray, groups: np.ndarray, conflicts: np.ndarra
         raise InverterError(
             f"Most times occur more than once with different values, such as on {example}. If the rows belong to "
             "several series, name the column that tells them apart unique_id; if the time is split over columns, "
-            "list them all in --time; or take rows as they come with --time none."
+            f"list them all in {option('Reading.time')}; or take rows as they come with "
+            f"{option('Reading.time', 'none')}."
         )
     rule = "values that differ are averaged" if conflicts.any() else "their values agree"
     log.warning(f"Rows that repeat a time are merged ({len(conflicts):,} in all, such as {example}); {rule}.")

@@ -20,32 +20,68 @@ _SERIES_NAME = re.compile(
 )
 
 
-def find_id_columns(raw: RawTable, times: pd.Series, numeric: dict[str, np.ndarray], text: list[str]) -> list[str]:
-    """The columns that name each row's series; none if the table is wide."""
-    frame = raw.frame
-    whole = [
-        name
-        for name, values in numeric.items()
-        if (is_named(name, _ID_NAME) or is_named(name, _SERIES_NAME)) and len(numeric) > 1 and (values % 1 == 0).all()
-    ]
-    labels = {name: pd.factorize(as_text(frame[name]))[0] for name in [*text, *whole]}
-    labels = {name: codes for name, codes in labels.items() if 2 * (codes.max() + 1) <= len(frame)}
-    named = [name for name in labels if is_named(name, _ID_NAME) or (name in text and is_named(name, _SERIES_NAME))]
+def find_id_columns(
+    raw: RawTable, times: pd.Series, numeric: dict[str, np.ndarray], text: list[str], kept: list[str]
+) -> list[str]:
+    """The columns that name each row's series, but for those that are `kept`; none if the table is wide."""
+    labels = _repeating_labels(raw.frame, text + _numeric_ids(numeric))
+    named = [name for name in labels if _is_named_as_id(name, is_text=name in text)]
+    found = _ids_that_explain_repeats(times, labels, named) or _id_without_repeats(times, labels, named, numeric)
+    return [name for name in raw.frame.columns if name in found and name not in kept]
+
+
+def _numeric_ids(numeric: dict[str, np.ndarray]) -> list[str]:
+    """Columns of whole numbers under a name such as `store` or `item id`."""
+    if len(numeric) <= 1:  # the only numbers are the values
+        return []
+    named = [name for name in numeric if is_named(name, _ID_NAME) or is_named(name, _SERIES_NAME)]
+    return [name for name in named if (numeric[name] % 1 == 0).all()]
+
+
+def _repeating_labels(frame: pd.DataFrame, names: list[str]) -> dict[str, np.ndarray]:
+    """Each row's label as a number, for the columns with at least two rows to a label."""
+    labels = {}
+    for name in names:
+        codes, distinct = pd.factorize(as_text(frame[name]))
+        if 2 * len(distinct) <= len(frame):
+            labels[name] = codes
+    return labels
+
+
+def _is_named_as_id(name: str, is_text: bool) -> bool:
+    """Numbers under `sensor` may be what it measured, so such a name counts only above text."""
+    return is_named(name, _ID_NAME) or (is_text and is_named(name, _SERIES_NAME))
+
+
+def _ids_that_explain_repeats(times: pd.Series, labels: dict[str, np.ndarray], named: list[str]) -> list[str]:
+    """The columns that together tell apart most rows that share a time. Those named as ids are tried first."""
     keys = pd.DataFrame({0: pd.factorize(times)[0]})
-    repeats = all_repeats = int(keys.duplicated().sum())
-    ids: list[str] = []
-    for name in sorted(labels, key=lambda name: name not in named):
-        left = int(keys.assign(label=labels[name]).duplicated().sum())
-        if repeats > 0.05 * len(frame) and left < 0.9 * repeats:
-            keys[len(keys.columns)], repeats = labels[name], left
+    all_repeats = int(keys.duplicated().sum())
+    repeats = all_repeats
+    others = [name for name in labels if name not in named]
+    ids = []
+    for name in named + others:
+        if repeats <= 0.05 * len(times):  # so few are slips, or the hour that daylight saving repeats
+            break
+        repeats_left = int(keys.assign(label=labels[name]).duplicated().sum())
+        if repeats_left < 0.9 * repeats:
+            keys[len(keys.columns)] = labels[name]
+            repeats = repeats_left
             ids.append(name)
-    if ids and repeats <= 0.25 * all_repeats:
-        return sorted(ids, key=list(frame.columns).index)
-    # Without repeated times, a table is long only by an id's name: one series, or sensors taking turns.
+    return ids if repeats <= 0.25 * all_repeats else []
+
+
+def _id_without_repeats(
+    times: pd.Series, labels: dict[str, np.ndarray], named: list[str], numeric: dict[str, np.ndarray]
+) -> list[str]:
+    """Without repeated times, a table is long only by an id's name: one series, or sensors taking turns."""
     for name in named:
-        turns = np.count_nonzero(np.diff(labels[name][times.argsort().to_numpy()]))
-        is_one_series = turns == 0 and len(numeric.keys() - {name}) == 1
-        takes_turns = turns > max(len(frame) / 4, 2 * labels[name].max()) and _each_is_regular(times, labels[name])
+        in_time_order = labels[name][times.argsort().to_numpy()]
+        turns = np.count_nonzero(np.diff(in_time_order))
+        value_columns = numeric.keys() - {name}
+        is_one_series = turns == 0 and len(value_columns) == 1
+        changes_often = turns > max(len(times) / 4, 2 * labels[name].max())
+        takes_turns = changes_often and _each_is_regular(times, labels[name])
         if name_key(name) == "unique id" or is_one_series or takes_turns:
             return [name]
     return []
@@ -55,7 +91,9 @@ def _each_is_regular(times: pd.Series, labels: np.ndarray) -> bool:
     """A sensor reports at its own beat. A label that merely describes the row does not."""
     rows = pd.DataFrame({"time": times.array, "label": labels}).sort_values("time")
     gaps = rows.groupby("label")["time"].diff()
-    return bool((gaps / gaps.groupby(rows["label"]).transform("median")).dropna().between(0.8, 1.25).mean() >= 0.7)
+    usual_gaps = gaps.groupby(rows["label"]).transform("median")
+    is_on_beat = (gaps / usual_gaps).dropna().between(0.8, 1.25)
+    return bool(is_on_beat.mean() >= 0.7)
 
 
 def split_series(raw: RawTable, ids: list[str], times: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -73,7 +111,7 @@ def split_series(raw: RawTable, ids: list[str], times: pd.Series) -> tuple[np.nd
 def _with_one_spelling(labels: pd.Series, times: pd.Series) -> pd.Series:
     """`North` and `north` are one series, unless both report at the same time."""
     spellings = defaultdict(list)
-    for label in labels.value_counts().index:
+    for label in labels.value_counts().index:  # commonest first
         spellings[name_key(label).rstrip(".")].append(label)
     usual = {label: alike[0] for alike in spellings.values() for label in alike}
     others = [label for label in usual if usual[label] != label]
@@ -81,6 +119,7 @@ def _with_one_spelling(labels: pd.Series, times: pd.Series) -> pd.Series:
         return labels
     rows = pd.DataFrame({"time": times, "label": labels, "usual": labels.map(usual)}).drop_duplicates()
     clashing = set(rows["usual"][rows.duplicated(["time", "usual"])])
-    if others := [label for label in others if usual[label] not in clashing]:
-        log.warning(f"The series {quoted(others)} are read as {quoted([usual[label] for label in others])}.")
-    return labels.mask(labels.isin(others), labels.map(usual))
+    respelled = [label for label in others if usual[label] not in clashing]
+    if respelled:
+        log.warning(f"The series {quoted(respelled)} are read as {quoted([usual[label] for label in respelled])}.")
+    return labels.mask(labels.isin(respelled), labels.map(usual))

@@ -1,4 +1,4 @@
-"""Any input to a Table."""
+"""The steps from any input to a Table, in order."""
 
 import logging
 
@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from inverter.data.names import match_names, quoted, unique_names
-from inverter.data.read.columns import drop_infinities, is_row_number, report_codes
+from inverter.data.read.columns import report_codes, require_numbers, type_columns, without_infinities
 from inverter.data.read.fill import fill_grid
 from inverter.data.read.grid import place_numbers, place_times
 from inverter.data.read.inputs import open_input
 from inverter.data.read.long import find_id_columns, split_series
-from inverter.data.read.numbers import NumberReader
 from inverter.data.read.options import Reading
 from inverter.data.read.raw import RawTable, blank_rows
 from inverter.data.read.time_columns import find_time_columns
@@ -24,35 +23,70 @@ log = logging.getLogger("inverter")
 
 
 def read_table(data: object, reading: Reading | None = None) -> Table:
-    """Read a path, a DataFrame, a Series or an array as evenly spaced rows of numbers, oldest first.
+    """Read a file, a frame or an array as evenly spaced rows of numbers, oldest first.
 
-    >>> table = read_table(pd.DataFrame({"day": ["2024-01-04", "2024-01-02", "2024-01-01"], "sales": [7, 5, 6]}))
-    >>> table.names, table.step, table.values.ravel().tolist()
-    (('sales',), 'D', [6.0, 5.0, nan, 7.0])
+    The layout, the time column and the way numbers are written are worked out from the data. The `inverter`
+    logger gets one line that says how it was read, and a warning for what was left out, merged or moved.
+
+    Args:
+        data: The path of a delimited text, Parquet or xlsx file, which may be compressed; a DataFrame or a Series;
+            or an array of rows by variates. It may be wide, with a column for each series, or long, with a column
+            that names each row's series. A Table comes back as it is.
+        reading: Overrides for whatever the reader gets wrong or cannot tell.
+
+    Returns:
+        The table, with a row of NaN for each step that the data lacks.
+
+    Raises:
+        InverterError: The data cannot be read, or could be read in two ways. The message names the remedy.
+
+    Examples:
+        >>> frame = pd.DataFrame({"day": ["2024-01-04", "2024-01-02", "2024-01-01"], "sales": [7, 5, 6]})
+        >>> table = read_table(frame)
+        >>> table.names, table.step, table.values.ravel().tolist()
+        (('sales',), 'D', [6.0, 5.0, nan, 7.0])
+        >>> read_table(frame, Reading(time="none")).values.ravel().tolist()
+        [7.0, 5.0, 6.0]
     """
     if isinstance(data, Table):
         return data
     reading = reading or Reading()
+
     raw = open_input(data, reading)
     if raw.frame.empty:
         raise InverterError("The table has no rows of data. Give one with at least one numeric column.")
-    names = list(raw.frame.columns)
-    kept = [names[position] for position in match_names(reading.keep, names) if position is not None]
+    kept = _kept_columns(raw, reading)
+
     time_columns = find_time_columns(raw, reading, kept)
     _settle_blank_rows(raw, has_time=bool(time_columns))
-    times = read_times(raw, time_columns, reading) if time_columns and not reading.ignores_time else None
-    numeric, text = _type_columns(raw, [name for name in names if name not in time_columns], kept, reading)
-    ids = [] if times is None else [name for name in find_id_columns(raw, times, numeric, text) if name not in kept]
-    numeric = {name: values for name, values in numeric.items() if name not in ids}
-    _check_values(raw, numeric, [name for name in text if name not in ids])
-    table = _assemble(raw, numeric, times, ids, time_columns)
+    times = None
+    if time_columns and not reading.ignores_time:
+        times = read_times(raw, time_columns, reading)
+
+    numeric, text = type_columns(raw, time_columns, kept, reading)
+    ids = [] if times is None else find_id_columns(raw, times, numeric, text, kept)
+    variates = _choose_variates(raw, numeric, text, ids)
+
+    if times is None:
+        table = _table_in_input_order(variates)
+    else:
+        table = _table_on_grid(raw, variates, times, ids, time_columns)
     _report(table, raw, time_columns, reading)
     return table
 
 
+def _kept_columns(raw: RawTable, reading: Reading) -> list[str]:
+    """The table's own spelling of the columns that the user wants forecast whatever they look like."""
+    names = list(raw.frame.columns)
+    return [names[position] for position in match_names(reading.keep, names) if position is not None]
+
+
 def _settle_blank_rows(raw: RawTable, has_time: bool) -> None:
     """Beside times an empty row says nothing. Without them it may be all that marks a gap."""
-    if not (has_time or raw.is_file) or not (blank := blank_rows(raw.frame)).any():
+    if not has_time and not raw.is_file:
+        return
+    blank = blank_rows(raw.frame)
+    if not blank.any():
         return
     if has_time:
         raw.frame = raw.frame[~blank]
@@ -63,71 +97,101 @@ def _settle_blank_rows(raw: RawTable, has_time: bool) -> None:
         )
 
 
-def _type_columns(
-    raw: RawTable, names: list[str], kept: list[str], reading: Reading
-) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The numeric columns, without row numbers, and the names of the text columns."""
-    reader = NumberReader(raw, names, reading)
-    if reader.mark == ",":
-        raw.notes.append("decimal commas")
-    numeric = {name: values for name in names if (values := reader.read(name)) is not None}
-    text = [name for name in names if name not in numeric]
-    for name in list(numeric):
-        if name not in kept and len(numeric) > 1 and is_row_number(raw, name, numeric[name]):
-            log.warning(f"Column {name!r} numbers the rows and is left out. Forecast it with --keep={name!r}.")
-            del numeric[name]
-    return numeric, text
+def _choose_variates(
+    raw: RawTable, numeric: dict[str, np.ndarray], text: list[str], ids: list[str]
+) -> dict[str, np.ndarray]:
+    """The numeric columns that name no series, with a warning for what is left out or suspect."""
+    variates = {name: values for name, values in numeric.items() if name not in ids}
+    require_numbers(raw, variates)
+    left_out = [name for name in text if name not in ids]
+    if left_out:
+        log.warning(f"Columns that are not numeric are left out: {quoted(left_out, 20)}.")
+    variates = without_infinities(raw, variates)
+    report_codes(variates)
+    return variates
 
 
-def _check_values(raw: RawTable, numeric: dict[str, np.ndarray], text: list[str]) -> None:
-    if all(np.isnan(values).all() for values in numeric.values()):
-        raise InverterError(
-            f"No column holds numbers to forecast; the table was read as {', '.join(raw.notes)}, with the columns "
-            f"{quoted(list(raw.frame.columns))}. Check the data, or give --separator, --decimal or --header."
-        )
-    if text:
-        log.warning(f"Columns that are not numeric are left out: {quoted(text, 20)}.")
-    drop_infinities(raw, numeric)
-    report_codes(numeric)
+def _table_in_input_order(variates: dict[str, np.ndarray]) -> Table:
+    names = list(variates)
+    return Table(np.column_stack(list(variates.values())), tuple(names), time_name=_free_name("step", names))
 
 
-def _assemble(
-    raw: RawTable, numeric: dict[str, np.ndarray], times: pd.Series | None, ids: list[str], time_columns: list[str]
+def _table_on_grid(
+    raw: RawTable, variates: dict[str, np.ndarray], times: pd.Series, ids: list[str], time_columns: list[str]
 ) -> Table:
-    columns, names = list(numeric.values()), list(numeric)
-    if times is None:
-        return Table(np.column_stack(columns), tuple(names), time_name=_free_name("step", names))
-    series, clocks = np.zeros(len(times), np.int64), []
+    columns, names = list(variates.values()), list(variates)
     if ids:
         series, labels = split_series(raw, ids, times)
-        clocks = np.split(np.argsort(series, kind="stable"), np.bincount(series).cumsum()[:-1])
-        names = unique_names(labels if len(names) == 1 else [(label, name) for label in labels for name in names])
+        sensor_rows = _rows_of_each_series(series)
+        names = _long_names(labels, names)
         raw.notes.append(f"long format by {quoted(ids)}")
-    elif times.is_unique and len(columns) > 1 and np.all(sum(~np.isnan(column) for column in columns) == 1):
-        clocks = [np.flatnonzero(~np.isnan(column)) for column in columns]  # each sensor writes rows of its own
-    if times.dtype.kind == "M":
-        grid = place_times(pd.DatetimeIndex(times), clocks, raw)
-        time_name = time_columns[0] if len(time_columns) == 1 and time_columns[0] not in raw.unnamed else "time"
     else:
-        grid, time_name = place_numbers(times.to_numpy(float), raw), "step"
+        series = np.zeros(len(times), np.int64)
+        sensor_rows = _rows_of_each_column(columns, times)
+
+    if times.dtype.kind == "M":
+        grid = place_times(pd.DatetimeIndex(times), sensor_rows, raw)
+        time_name = _time_name(raw, time_columns)
+    else:
+        grid = place_numbers(times.to_numpy(float), raw)
+        time_name = "step"
     values = fill_grid(columns, grid, series, raw)
-    is_same = len(values) == len(times) and (grid.rows == np.arange(len(values))).all()
-    source_rows = None if ids or is_same else grid.rows
-    return Table(values, tuple(names), grid.times, grid.step, _free_name(time_name, names), source_rows, grid.spacing)
+
+    rows_are_unmoved = np.array_equal(grid.rows, np.arange(len(values)))
+    return Table(
+        values,
+        tuple(names),
+        times=grid.times,
+        step=grid.step,
+        time_name=_free_name(time_name, names),
+        source_rows=None if ids or rows_are_unmoved else grid.rows,
+        spacing=grid.spacing,
+    )
+
+
+def _rows_of_each_series(series: np.ndarray) -> list[np.ndarray]:
+    ends = np.bincount(series).cumsum()
+    return np.split(np.argsort(series, kind="stable"), ends[:-1])
+
+
+def _rows_of_each_column(columns: list[np.ndarray], times: pd.Series) -> list[np.ndarray]:
+    """The rows of each column if every row holds one value, as when sensors write rows of their own. Else none."""
+    if not times.is_unique or len(columns) <= 1:
+        return []
+    values_in_row = sum(~np.isnan(column) for column in columns)
+    if not np.all(values_in_row == 1):
+        return []
+    return [np.flatnonzero(~np.isnan(column)) for column in columns]
+
+
+def _long_names(labels: list[str], value_names: list[str]) -> list[str]:
+    """`north` if each series has one value, and `north sales`, `north price` if it has several."""
+    if len(value_names) == 1:
+        return unique_names(labels)
+    return unique_names((label, name) for label in labels for name in value_names)
+
+
+def _time_name(raw: RawTable, time_columns: list[str]) -> str:
+    if len(time_columns) == 1 and time_columns[0] not in raw.unnamed:
+        return time_columns[0]
+    return "time"
 
 
 def _free_name(name: str, taken: list[str]) -> str:
+    """The name, or `name (2)` if a variate has it."""
     return unique_names([*taken, name])[-1]
 
 
 def _report(table: Table, raw: RawTable, time_columns: list[str], reading: Reading) -> None:
+    """Say in one line how the table was read."""
     if table.times is not None and table.step is not None:
-        time = f"time from {quoted(time_columns)}, {table.times[0]} to {table.times[-1]}"
-        time += f" in steps of {describe_step(table.step)}"
-    elif time_columns and not reading.ignores_time:
-        time = f"no dates, rows in the order of {quoted(time_columns)}"
+        span = f"{table.times[0]} to {table.times[-1]}"
+        time = f"time from {quoted(time_columns)}, {span} in steps of {describe_step(table.step)}"
+    elif not time_columns:
+        time = "no time column, rows taken as they come"
+    elif reading.ignores_time:
+        time = f"{quoted(time_columns)} left out, rows taken as they come"
     else:
-        time = f"{quoted(time_columns)} left out" if time_columns else "no time column"
-        time += ", rows taken as they come"
+        time = f"no dates, rows in the order of {quoted(time_columns)}"
     rows, variates = table.values.shape
     log.info(f"Read {rows:,} rows of {variates:,} variates: {', '.join(raw.notes)}; {time}.")
