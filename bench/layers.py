@@ -20,7 +20,7 @@ from bench.layer_zoo import ZOO
 from bench.store import RESULTS, Store, write_json
 from inverter import InverterError, Training, fit, invert
 from inverter.adapt import Attention
-from inverter.adapt.guarded import Guarded
+from inverter.adapt.guarded import GuardedLayer
 from inverter.model import InvertedModel
 from inverter.speed.report import markdown
 from inverter.testing import check_attention
@@ -87,8 +87,8 @@ def _call_multihead(layer: nn.Module, tokens: Tensor) -> Tensor:
     return layer(x, x, x, need_weights=False)[0].transpose(0, 1)
 
 
-def _call_kernel(bare: Any, tokens: Tensor) -> Tensor:
-    return bare.to_out(bare.kernel(*bare.project(tokens)).transpose(1, 2).flatten(2))
+def _call_kernel(adapter: Any, tokens: Tensor) -> Tensor:
+    return adapter.to_out(adapter.kernel(*adapter.project(tokens)).transpose(1, 2).flatten(2))
 
 
 BY_HAND: dict[str, Callable[[Any, Tensor], Tensor]] = {
@@ -103,7 +103,7 @@ def unwrapped(model: InvertedModel, call: Callable[[Any, Tensor], Tensor]) -> In
     twin = copy.deepcopy(model)
     twin.order_guard = False
     for part in list(twin.modules()):
-        if isinstance(guarded := getattr(part, "layer", None), Guarded):
+        if isinstance(guarded := getattr(part, "layer", None), GuardedLayer):
             part.layer = ByHand(getattr(guarded.bare, "layer", guarded.bare), call)
     return twin
 

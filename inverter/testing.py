@@ -1,4 +1,4 @@
-"""Checks for the author of an attention layer: how the bare layer behaves, and what invert() does about it."""
+"""Checks for the author of an attention layer: how the layer behaves, and what invert() does about it."""
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
@@ -76,7 +76,7 @@ def check_attention(
     except InverterError as error:
         name = getattr(attention, "__name__", type(attention).__name__)
         return Report(name, (Finding("convention", "failed", str(error)),))
-    with probing(found.fit.device):
+    with probing(found.plan.device):
         findings = list(_examine(name, found, counts))
     if Report(name, tuple(findings)).usable:
         findings += _in_a_model(name, make, found)
@@ -100,12 +100,12 @@ def assert_attention(
 
 
 def _examine(name: str, found: Recognised, counts: Sequence[int]) -> Iterator[Finding]:
-    fit = found.fit
-    yield Finding("convention", "ok", f"{fit.convention}, width {fit.dim}")
+    plan = found.plan
+    yield Finding("convention", "ok", f"{plan.convention}, width {plan.dim}")
 
     probes, refused = [], {}
     for count in sorted({found.probe.count, *counts}):
-        probe = Probe(found.probe.bare, count, fit.device, fit.dtype)
+        probe = Probe(found.probe.adapter, count, plan.device, plan.dtype)
         try:
             probe.drift()
         except Exception as error:
@@ -158,10 +158,10 @@ def _independence(name: str, probes: list[Probe]) -> Finding:
     check, remedy = "batch independence", "invert() runs one window at a time there, which is slower."
     try:
         for mode in ("eval", "training"):
-            bare = clone(probes[0].bare)
+            adapter = clone(probes[0].adapter)
             if mode == "training":
-                enter_training(bare)
-            leaks = {each.count: Probe(bare, each.count, each.device, each.dtype).leak() for each in probes}
+                enter_training(adapter)
+            leaks = {each.count: Probe(adapter, each.count, each.device, each.dtype).leak() for each in probes}
             if leaky := [count for count, leak in leaks.items() if leak]:
                 size = f"by {max(leaks.values()):.1e} at {_listed(leaky)} tokens"
                 return Finding(check, "guarded", f"In {mode}, a window's output moves with its batch, {size}. {remedy}")
@@ -180,12 +180,12 @@ def _causality(name: str, probes: list[Probe]) -> Finding:
 
 
 def _gradients(probe: Probe) -> Finding:
-    bare = clone(probe.bare).train()
+    adapter = clone(probe.adapter).train()
     tokens = probe.tokens(2).requires_grad_()
-    weights = {name.partition(".")[2]: weight for name, weight in bare.named_parameters() if weight.requires_grad}
+    weights = {name.partition(".")[2]: weight for name, weight in adapter.named_parameters() if weight.requires_grad}
     try:
         with torch.enable_grad():
-            output = bare(tokens)
+            output = adapter(tokens)
             loss = (output @ direction(output)).square().sum()
             to_tokens, *to_weights = torch.autograd.grad(loss, [tokens, *weights.values()], allow_unused=True)
     except Exception as error:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from inverter.adapt.bare import Bare
+from inverter.adapt.adapters import Adapter
 from inverter.adapt.copies import detached_caches
 from inverter.adapt.guards import Guards, choose_guards
 from inverter.adapt.maps import MapSource, read_map
@@ -22,15 +22,15 @@ TOKENS_PER_MAP_PASS = 2048
 MOST_WINDOWS = GRID_LIMIT // 32  # the layer may call a fused kernel, with up to that many heads
 
 
-class Guarded(Mixer):
+class GuardedLayer(Mixer):
     """A layer may change its ways at any token count, so each count is examined when it first comes.
 
     The order guard is not here: the network sorts its input once, for all blocks.
     """
 
-    def __init__(self, bare: Bare, name: str, map_source: MapSource) -> None:
+    def __init__(self, adapter: Adapter, name: str, map_source: MapSource) -> None:
         super().__init__()
-        self.bare = bare
+        self.bare = adapter  # saved files hold its weights under this name
         self.name = name
         self.map_source = map_source
         self.examined: dict[tuple[int, bool, torch.device], Guards] = {}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from inverter.adapt.bare import Bare
+from inverter.adapt.adapters import Adapter
 from inverter.adapt.copies import scrambled
 from inverter.adapt.probe import Flow, Probe, probing
 from inverter.errors import InverterError, cause
@@ -39,20 +39,20 @@ def require_repeatable(name: str, probe: Probe) -> None:
         )
 
 
-def choose_guards(name: str, bare: Bare, count: int, device: torch.device, dtype: torch.dtype) -> Guards:
-    """Examine a copy of `bare` at `count` tokens, for the mode that it is in."""
+def choose_guards(name: str, adapter: Adapter, count: int, device: torch.device, dtype: torch.dtype) -> Guards:
+    """Examine a copy of `adapter` at `count` tokens, for the mode that it is in."""
     with probing(device):
-        probe = Probe(scrambled(bare), count, device, dtype)
+        probe = Probe(scrambled(adapter), count, device, dtype)
         try:
             require_repeatable(name, probe)
             if count > 1:
                 require_flow(name, probe.flow(), count)
             samples = probe.samples()
-            seed = samples and not bare.training
+            seed = samples and not adapter.training
             # Which random numbers fall on a window may depend on its place in the batch.
             by_window = seed or (not samples and probe.leak() > 0)
-            if bare.training:
-                enter_training(probe.bare)
+            if adapter.training:
+                enter_training(probe.adapter)
                 by_window = by_window or probe.leak() > 0
             return Guards(seed, by_window, probe.needs_copies())
         except (InverterError, torch.OutOfMemoryError, MemoryError):
@@ -64,7 +64,7 @@ def choose_guards(name: str, bare: Bare, count: int, device: torch.device, dtype
             ) from error
 
 
-def enter_training(bare: Bare) -> None:
+def enter_training(adapter: Adapter) -> None:
     """Training mode, but for batch normalisation, which is meant to pool the batch there."""
-    for part in bare.modules():
+    for part in adapter.modules():
         part.training = getattr(part, "running_mean", None) is None

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from inverter.adapt.bare import Bare, BareKernel, BareLayer
+from inverter.adapt.adapters import Adapter, KernelAdapter, LayerAdapter
 from inverter.adapt.order import direction, pick
 from inverter.adapt.probe import Probe, gap
 from inverter.seeding import seeded
@@ -25,17 +25,17 @@ class MapSource(NamedTuple):
 
 
 def find_map_source(probe: Probe) -> MapSource:
-    bare = probe.bare
+    adapter = probe.adapter
     with suppress(Exception):  # whatever goes wrong in asking for weights, influence remains
-        if isinstance(bare, BareKernel):
-            if _is_linear_in_values(bare, probe):
+        if isinstance(adapter, KernelAdapter):
+            if _is_linear_in_values(adapter, probe):
                 return MapSource("implied")
-        elif _returns_full_map(bare, probe):
-            return MapSource("returned", _answers_by_query(bare, probe))
+        elif _returns_full_map(adapter, probe):
+            return MapSource("returned", _answers_by_query(adapter, probe))
     return MapSource("influence")
 
 
-def read_map(source: MapSource, bare: Bare, samples: bool, tokens: Tensor, rows: Tensor) -> Tensor:
+def read_map(source: MapSource, adapter: Adapter, samples: bool, tokens: Tensor, rows: Tensor) -> Tensor:
     """(batch, rows, tokens), never negative, for (batch, rows) positions."""
 
     def repeatably(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -46,26 +46,26 @@ def read_map(source: MapSource, bare: Bare, samples: bool, tokens: Tensor, rows:
         return call
 
     weights = None
-    if isinstance(bare, BareKernel) and source.kind == "implied":
-        weights = _implied(repeatably(bare.attend), *bare.project(tokens)[:2], rows).abs().mean(dim=1)
-    elif isinstance(bare, BareLayer) and source.by_query:
-        weights = _returned(bare, tokens, pick(tokens, rows))
-    elif isinstance(bare, BareLayer) and source.kind == "returned":
-        weights = _returned(bare, tokens)
+    if isinstance(adapter, KernelAdapter) and source.kind == "implied":
+        weights = _implied(repeatably(adapter.attend), *adapter.project(tokens)[:2], rows).abs().mean(dim=1)
+    elif isinstance(adapter, LayerAdapter) and source.by_query:
+        weights = _returned(adapter, tokens, pick(tokens, rows))
+    elif isinstance(adapter, LayerAdapter) and source.kind == "returned":
+        weights = _returned(adapter, tokens)
         weights = None if weights is None else pick(weights, rows)
     if weights is None:
         if source.kind != "influence":
             warnings.warn(f"No full map is returned at {tokens.shape[1]} variates; this is influence.", stacklevel=2)
-        weights = _influence(repeatably(bare), tokens, rows)
+        weights = _influence(repeatably(adapter), tokens, rows)
     # A token that draws on nothing, as under an output that starts at zero, keeps to itself.
     idle = weights.sum(dim=-1, keepdim=True) == 0
     return torch.where(idle, F.one_hot(rows, tokens.shape[1]).to(weights.dtype), weights)
 
 
-def _returned(bare: BareLayer, tokens: Tensor, queries: Tensor | None = None) -> Tensor | None:
+def _returned(adapter: LayerAdapter, tokens: Tensor, queries: Tensor | None = None) -> Tensor | None:
     batch, count, _ = tokens.shape
     shape = (count if queries is None else queries.shape[1], count)
-    for extra in bare.extras(tokens, queries):
+    for extra in adapter.extras(tokens, queries):
         if extra.shape[-2:] == shape and extra.ndim > 2 and len(extra) % batch == 0 and extra.is_floating_point():
             weights = extra.reshape(batch, -1, *shape).mean(dim=1)
             if weights.min() >= 0:
@@ -73,26 +73,26 @@ def _returned(bare: BareLayer, tokens: Tensor, queries: Tensor | None = None) ->
     return None
 
 
-def _returns_full_map(bare: BareLayer, probe: Probe) -> bool:
+def _returns_full_map(adapter: LayerAdapter, probe: Probe) -> bool:
     tokens = probe.tokens()
-    weights = _returned(bare, tokens)
+    weights = _returned(adapter, tokens)
     if weights is None:
         return False
     # Informer's rows come in the order of their scores.
-    turned = _returned(bare, tokens.roll(1, dims=1))
+    turned = _returned(adapter, tokens.roll(1, dims=1))
     follows_tokens = turned is not None and gap(weights.roll((1, 1), dims=(1, 2)), turned) <= probe.rounding
     if not follows_tokens and probe.order_error() <= probe.rounding:
         return False
     try:
-        return _returned(bare, Probe(bare, LARGER_COUNT, probe.device, probe.dtype).tokens()) is not None
+        return _returned(adapter, Probe(adapter, LARGER_COUNT, probe.device, probe.dtype).tokens()) is not None
     except Exception:  # it takes no such count
         return True
 
 
-def _answers_by_query(bare: BareLayer, probe: Probe) -> bool:
+def _answers_by_query(adapter: LayerAdapter, probe: Probe) -> bool:
     tokens = probe.tokens()
     with suppress(Exception):
-        whole, part = _returned(bare, tokens), _returned(bare, tokens, tokens[:, 1::2])
+        whole, part = _returned(adapter, tokens), _returned(adapter, tokens, tokens[:, 1::2])
         return whole is not None and part is not None and gap(whole[:, 1::2], part) <= probe.rounding
     return False
 
@@ -109,12 +109,12 @@ def _implied(attend: Callable[..., Tensor], q: Tensor, k: Tensor, rows: Tensor) 
     return torch.cat(columns, dim=-1)[..., :count]
 
 
-def _is_linear_in_values(bare: BareKernel, probe: Probe) -> bool:
+def _is_linear_in_values(adapter: KernelAdapter, probe: Probe) -> bool:
     def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         with seeded(probe.device):
-            return bare.attend(q, k, v)
+            return adapter.attend(q, k, v)
 
-    q, k, v = bare.project(probe.tokens())
+    q, k, v = adapter.project(probe.tokens())
     rows = torch.arange(probe.count, device=probe.device)[None]
     return gap(attend(q, k, v), _implied(attend, q, k, rows) @ v) <= probe.rounding
 

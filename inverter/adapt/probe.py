@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from inverter.adapt.bare import Bare
+from inverter.adapt.adapters import Adapter
 from inverter.seeding import next_draws, seeded
 
 NO_FLOW = 1e-5
@@ -53,9 +53,9 @@ class Flow(NamedTuple):
 
 @dataclass(frozen=True)
 class Probe:
-    """Experiments on `bare`, which must be a copy. Use it under `probing`."""
+    """Experiments on `adapter`, which must be a copy. Use it under `probing`."""
 
-    bare: Bare
+    adapter: Adapter
     count: int
     device: torch.device
     dtype: torch.dtype
@@ -67,12 +67,12 @@ class Probe:
 
     def tokens(self, windows: int = 1) -> Tensor:
         # The part that a window's tokens share doesn't average out over many tokens.
-        tokens = torch.randn(windows, self.count, self.bare.dim) + torch.randn(windows, 1, self.bare.dim)
+        tokens = torch.randn(windows, self.count, self.adapter.dim) + torch.randn(windows, 1, self.adapter.dim)
         return (0.7 * tokens).to(self.device, self.dtype)
 
     def run(self, tokens: Tensor) -> Tensor:
         with seeded(self.device):
-            output = self.bare(tokens)
+            output = self.adapter(tokens)
         if not output.isfinite().all():
             raise ValueError("its output is not finite")
         return output
@@ -118,7 +118,7 @@ class Probe:
         with seeded(self.device):
             untouched = next_draws(self.device)
         with seeded(self.device):
-            self.bare(tokens)
+            self.adapter(tokens)
             return next_draws(self.device) != untouched
 
     def drift(self) -> float:
@@ -136,7 +136,7 @@ class Probe:
         leak = gap(among, self.run(others)[1])
         if leak > torch.finfo(self.dtype).eps:
             return leak
-        if self.bare.training:  # where dropout falls on a window by its place
+        if self.adapter.training:  # where dropout falls on a window by its place
             return 0.0
         leak = gap(among, self.run(tokens[1:2])[0])
         return leak if leak > self.rounding else 0.0
@@ -153,7 +153,7 @@ class Probe:
         given = tokens.clone().requires_grad_()
         try:
             with torch.enable_grad():  # autograd refuses a write to a leaf, or to one of several views
-                self.bare(given, copies=False)
+                self.adapter(given, copies=False)
         except Exception:
             return True
         return not torch.equal(given, tokens)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from inverter.adapt.bare import Bare, BareKernel, BareLayer
+from inverter.adapt.adapters import Adapter, KernelAdapter, LayerAdapter
 from inverter.adapt.convention import Convention, propose
 from inverter.adapt.copies import clone, has_lazy_tensors, scrambled, tensors_of
 from inverter.adapt.factory import SMALLEST_WIDTH, WIDTH_NAMES, Sizes
@@ -27,7 +27,7 @@ MOST_FAILURES_SHOWN = 8
 
 
 @dataclass(frozen=True)
-class Fit:
+class CallPlan:
     """One way to run a layer."""
 
     convention: Convention
@@ -36,25 +36,25 @@ class Fit:
     device: torch.device
     dtype: torch.dtype
 
-    def wrap(self, layer: Callable[..., Any], count: int) -> Bare:
+    def wrap(self, layer: Callable[..., Any], count: int) -> Adapter:
         """Takes `layer` over, and gives any lazy parameters their shapes."""
-        bare: Bare
+        adapter: Adapter
         if self.convention.is_kernel:
-            bare = BareKernel(layer, self.convention, self.dim, self.heads)
-            bare.to_qkv.to(self.dtype)
-            bare.to_out.to(self.dtype)
+            adapter = KernelAdapter(layer, self.convention, self.dim, self.heads)
+            adapter.to_qkv.to(self.dtype)
+            adapter.to_out.to(self.dtype)
         else:
-            bare = BareLayer(layer, self.convention, self.dim)
-        bare.to(self.device).eval()
-        if has_lazy_tensors(bare):
+            adapter = LayerAdapter(layer, self.convention, self.dim)
+        adapter.to(self.device).eval()
+        if has_lazy_tensors(adapter):
             with torch.no_grad():
-                bare(torch.randn(1, count, self.dim, device=self.device, dtype=self.dtype))
-        return bare
+                adapter(torch.randn(1, count, self.dim, device=self.device, dtype=self.dtype))
+        return adapter
 
 
 @dataclass(frozen=True)
 class Recognised:
-    fit: Fit
+    plan: CallPlan
     probe: Probe
     flow: Flow
 
@@ -69,8 +69,8 @@ def recognise(name: str, layer: Callable[..., Any], sizes: Sizes) -> Recognised:
     # Some layers take only multiples of a block, or the one count that they were built for.
     for counts, place in product((COUNTS, (*ROUND_COUNTS, *_sizes_within(layer))), _places(layer)):
         ran = []
-        for fit in _fits(layer, sizes, *place):
-            found = _try(subject, fit, counts, failures)
+        for plan in _plans(layer, sizes, *place):
+            found = _try(subject, plan, counts, failures)
             if found is not None:
                 if found.flow.strength > CLEAR_FLOW:
                     return found
@@ -85,18 +85,22 @@ def recognise(name: str, layer: Callable[..., Any], sizes: Sizes) -> Recognised:
     )
 
 
-def _try(layer: Callable[..., Any], fit: Fit, counts: tuple[int, ...], failures: dict[str, str]) -> Recognised | None:
+def _try(
+    layer: Callable[..., Any], plan: CallPlan, counts: tuple[int, ...], failures: dict[str, str]
+) -> Recognised | None:
     # Axes of equal length could be mistaken for each other.
-    taken = (fit.heads, fit.dim // fit.heads) if fit.convention.is_kernel else (fit.dim,)
+    taken = (plan.heads, plan.dim // plan.heads) if plan.convention.is_kernel else (plan.dim,)
     for count in (count for count in counts if count not in taken):
         try:
-            with probing(fit.device):
+            with probing(plan.device):
                 # A wrong guess would fix the shapes of lazy parameters for good.
-                bare = scrambled(fit.wrap(clone(layer), count)) if has_lazy_tensors(layer) else fit.wrap(layer, count)
-                probe = Probe(bare, count, fit.device, fit.dtype)
-                return Recognised(fit, probe, probe.flow(ends=False))
+                adapter = (
+                    scrambled(plan.wrap(clone(layer), count)) if has_lazy_tensors(layer) else plan.wrap(layer, count)
+                )
+                probe = Probe(adapter, count, plan.device, plan.dtype)
+                return Recognised(plan, probe, probe.flow(ends=False))
         except Exception as error:
-            failures.setdefault(str(fit.convention), f"at width {fit.dim}, {cause(error)}")
+            failures.setdefault(str(plan.convention), f"at width {plan.dim}, {cause(error)}")
     return None
 
 
@@ -112,7 +116,7 @@ def _places(layer: object) -> list[tuple[torch.device, torch.dtype]]:
     return [(device, dtype), (cuda, dtype)] + [(cuda, torch.bfloat16)] * (not floats)
 
 
-def _fits(layer: Callable[..., Any], sizes: Sizes, device: torch.device, dtype: torch.dtype) -> Iterator[Fit]:
+def _plans(layer: Callable[..., Any], sizes: Sizes, device: torch.device, dtype: torch.dtype) -> Iterator[CallPlan]:
     widths = _widths(layer)
     for convention in propose(layer):
         if convention.is_kernel:
@@ -121,7 +125,7 @@ def _fits(layer: Callable[..., Any], sizes: Sizes, device: torch.device, dtype: 
             shapes = [(dim, heads) for dim, heads in shapes if dim % heads == 0]
         else:
             shapes = [(dim, sizes.heads) for dim in [sizes.dim] * sizes.dim_given + widths + [sizes.dim]]
-        yield from (Fit(convention, dim, heads, device, dtype) for dim, heads in dict.fromkeys(shapes))
+        yield from (CallPlan(convention, dim, heads, device, dtype) for dim, heads in dict.fromkeys(shapes))
 
 
 def _widths(layer: object) -> list[int]:

@@ -30,7 +30,7 @@ class _ActivationWatch(TorchFunctionMode):
 
 def find_structure(probe: Probe) -> tuple[bool, bool]:
     """(has a residual, has an FFN too). With its matrices all but zero, only a residual lets the input through."""
-    faded = clone(probe.bare)
+    faded = clone(probe.adapter)
     matrices = [weight for weight in faded.parameters() if weight.squeeze().ndim > 1]
     if not matrices or faded.convention.is_kernel:
         return False, False

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from bench.layer_zoo import ZOO
-from inverter.adapt.guarded import Guarded
+from inverter.adapt.guarded import GuardedLayer
 from tests.properties import DIM
 
 
@@ -24,7 +24,7 @@ def from_zoo(name):
 
 
 def guarded_layers(model):
-    return [part for part in model.modules() if isinstance(part, Guarded)]
+    return [part for part in model.modules() if isinstance(part, GuardedLayer)]
 
 
 class Plain(nn.Module):

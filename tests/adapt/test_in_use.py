@@ -8,7 +8,7 @@ from torch import nn
 
 from bench import layers, thuml_style
 from inverter import InverterError, load
-from inverter.adapt.guarded import Guarded
+from inverter.adapt.guarded import GuardedLayer
 from inverter.testing import assert_attention
 from tests.adapt.layers import Masked, Plain, TokenBatchNorm, from_zoo, package, with_positions
 from tests.properties import assert_same, check_all, history, small_model
@@ -46,7 +46,7 @@ def test_the_manuals_llama_adapter_needs_no_guard():
 def test_the_cost_benchmark_compares_with_the_same_function(name):
     model, x = small_model(from_zoo(name)), history(2, 6)
     twin = layers.unwrapped(model, layers.BY_HAND[name])
-    assert not any(isinstance(part, Guarded) for part in twin.modules())
+    assert not any(isinstance(part, GuardedLayer) for part in twin.modules())
     assert_same(twin(x), model(x), "calling by hand gives another forecast")
 
 

@@ -25,7 +25,7 @@ def _same_shape(output: Tensor, like: Tensor) -> Tensor:
     return output
 
 
-class BareLayer(nn.Module):
+class LayerAdapter(nn.Module):
     """(batch, tokens, dim) -> the same. With `copies`, the layer may overwrite its input."""
 
     def __init__(self, layer: Callable[..., Any], convention: Convention, dim: int) -> None:
@@ -53,7 +53,7 @@ class BareLayer(nn.Module):
         return [x] + [x.view_as(x)] * (self.convention.inputs - 1)
 
 
-class BareKernel(ProjectedKernel):
+class KernelAdapter(ProjectedKernel):
     """The same for a kernel, between our projections."""
 
     def __init__(self, kernel: Callable[..., Any], convention: Convention, dim: int, heads: int) -> None:
@@ -71,4 +71,4 @@ class BareKernel(ProjectedKernel):
         return _same_shape(_relay(output, self.convention.gives, HEADS_FIRST, heads=self.heads), v)
 
 
-Bare = BareLayer | BareKernel
+Adapter = LayerAdapter | KernelAdapter
