@@ -20,7 +20,7 @@ from bench.layer_zoo import ZOO
 from bench.store import RESULTS, Store, write_json
 from inverter import InverterError, Training, fit, invert
 from inverter.adapt import Attention
-from inverter.adapt.guarded import GuardedLayer
+from inverter.adapt.guards import GuardedLayer
 from inverter.model import InvertedModel
 from inverter.speed.report import markdown
 from inverter.testing import check_attention

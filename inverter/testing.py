@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import torch
 
 from inverter.adapt import Attention
-from inverter.adapt.blueprint import choose_sizes, make_blueprint
+from inverter.adapt.blueprint import identify, make_blueprint, third_party_blueprint
 from inverter.adapt.copies import clone
+from inverter.adapt.factory import choose_sizes
 from inverter.adapt.guards import enter_training, require_flow, require_repeatable
 from inverter.adapt.order import direction
 from inverter.adapt.probe import Probe, probing
 from inverter.adapt.recognise import Recognised
-from inverter.adapt.third_party import identify, third_party_blueprint
 from inverter.errors import InverterError, cause, require_count
 from inverter_variants import ATTENTIONS
 

@@ -1,7 +1,19 @@
-"""Any attention layer -> one interface."""
+"""Any attention layer -> one interface, the `Mixer`.
 
-from inverter.adapt.blueprint import Attention, make_blueprint
-from inverter.adapt.mixer import Blueprint, Mixer
-from inverter.adapt.resolve import resolve_attention
+`blueprint` is the way in. A built-in's name becomes a `Mixer` at once. Any other layer travels through, in order:
 
-__all__ = ["Attention", "Blueprint", "Mixer", "make_blueprint", "resolve_attention"]
+1. `factory` turns a module, a factory or a kernel into a way to make more of it, with `copies`.
+2. `convention` lists the calls that its signature allows, and `adapters` makes each one (batch, tokens, dim).
+3. `recognise` tries them with the `probe`, and keeps the one under which tokens influence each other.
+4. `probe` finds whether it has a residual and an FFN, and `maps` where its attention maps can come from.
+5. `guards` examines it at each new token count, and refuses it or runs it under the guards that it needs.
+
+`order` is the one guard outside the layer: the network sorts the variates once, for all blocks.
+"""
+
+from inverter.adapt.blueprint import NAMES, Attention, Blueprint, make_blueprint, resolve_attention
+from inverter.adapt.copies import clone
+from inverter.adapt.mixer import Mixer
+from inverter.adapt.projected import BuiltIn
+
+__all__ = ["NAMES", "Attention", "Blueprint", "BuiltIn", "Mixer", "clone", "make_blueprint", "resolve_attention"]

@@ -1,41 +1,163 @@
-"""From whatever the caller passed as `attention` to a Blueprint."""
+"""From whatever the caller passed as `attention` to a Blueprint, from which the network builds its blocks."""
 
+import pkgutil
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import invalidate_caches
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
-from inverter.adapt.factory import Sizes
-from inverter.adapt.mixer import Blueprint
+from inverter.adapt.adapters import KernelAdapter
+from inverter.adapt.factory import Make, Sizes, as_maker, choose_sizes, name_of
+from inverter.adapt.guards import GuardedLayer, require_flow, require_repeatable
+from inverter.adapt.maps import find_map_source
+from inverter.adapt.mixer import Mixer
+from inverter.adapt.probe import Probe, find_structure, probing
 from inverter.adapt.projected import BuiltIn
-from inverter.adapt.third_party import identify, third_party_blueprint
-from inverter.errors import InverterError
+from inverter.adapt.recognise import Recognised, recognise
+from inverter.errors import InverterError, cause
+from inverter.seeding import building_device, seeded
 from inverter_variants import ATTENTIONS
 
 Attention = str | nn.Module | Callable[..., Any]
 
 NAMES = (*ATTENTIONS, "none")
-DEFAULT_DIM = 128
-DEFAULT_HEADS = 4
 
 
-def choose_sizes(dim: int | None, heads: int | None) -> Sizes:
-    return Sizes(dim or DEFAULT_DIM, heads or DEFAULT_HEADS, dim is not None, heads is not None)
+@dataclass(frozen=True)
+class Blueprint:
+    """What the network must know about an attention, and how to make one for each block."""
+
+    name: str
+    dim: int
+    heads: int
+    build: Callable[[], Mixer | None]  # None stands for no attention
+    built_in: bool = True
+    has_residual: bool = False  # what the layer has of its own, the block doesn't add
+    has_feedforward: bool = False
+    map_kind: str = "exact"
+    device: torch.device | None = None  # where the model must go to suit the layer; None leaves it as it is built
+    dtype: torch.dtype | None = None
+
+
+def resolve_attention(spec: str) -> Attention:
+    """Turn the text of an `--attention` argument into something that invert() takes.
+
+    A built-in's name stays as it is, and "module:factory" gives the object that it names. The current folder is
+    searched too.
+
+    >>> resolve_attention("torch.nn:MultiheadAttention").__name__
+    'MultiheadAttention'
+    """
+    if spec in NAMES:
+        return spec
+    module, _, attribute = spec.partition(":")
+    words = f"{module}.{attribute}".split(".")
+    if module.endswith(".py") or not all(word.isidentifier() for word in words):
+        raise InverterError(
+            f"attention must be one of {', '.join(NAMES)}, or module:factory, got {spec!r}. "
+            "For a function make in the file my_layer.py of the current folder, write my_layer:make."
+        )
+    # Last, so that a stray file shadows no package; and for good, since a factory may import its neighbours later.
+    folder = str(Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)
+    invalidate_caches()
+    try:
+        found = pkgutil.resolve_name(spec)
+    except Exception as error:
+        raise InverterError(
+            f"Can't load {attribute!r} from the module {module!r} ({cause(error)}). Check both names. The module "
+            f"must be installed or lie in {folder}, under a name that no installed package has."
+        ) from error
+    if not callable(found):
+        raise InverterError(f"{spec} must be a module, a factory or a kernel function, got {type(found).__name__}.")
+    return found
 
 
 def make_blueprint(attention: Attention, dim: int | None, heads: int | None) -> Blueprint:
+    """The Blueprint of a built-in's name, a module, a factory or a kernel. A size that is None is chosen here."""
     sizes = choose_sizes(dim, heads)
     if callable(attention):
-        return third_party_blueprint(*identify(attention, sizes))
+        name, make, found = identify(attention, sizes)
+        return third_party_blueprint(name, make, found)
     if not isinstance(attention, str) or attention not in NAMES:
         raise InverterError(
             f"attention must be one of {', '.join(NAMES)}, a module, a factory or a kernel, got {attention!r}."
         )
-    width, count = sizes.dim, sizes.heads
-    if attention == "none":
-        return Blueprint(attention, width, count, lambda: None)
-    variant = ATTENTIONS[attention]
-    if heads is None and variant.heads is not None and width % variant.heads == 0:
-        count = variant.heads
+    return _built_in_blueprint(attention, sizes)
+
+
+def _built_in_blueprint(name: str, sizes: Sizes) -> Blueprint:
+    if name == "none":
+        return Blueprint(name, sizes.dim, sizes.heads, build=lambda: None)
     sizes.require_whole_heads()
-    return Blueprint(attention, width, count, lambda: BuiltIn(variant, width, count), map_kind=variant.map_kind)
+    variant = ATTENTIONS[name]
+    heads = sizes.heads
+    if not sizes.heads_given and variant.heads is not None and sizes.dim % variant.heads == 0:
+        heads = variant.heads
+    return Blueprint(name, sizes.dim, heads, lambda: BuiltIn(variant, sizes.dim, heads), map_kind=variant.map_kind)
+
+
+def identify(attention: Callable[..., Any], sizes: Sizes) -> tuple[str, Make, Recognised]:
+    """The layer's name, a way to make more of it, and how to call it."""
+    with seeded(building_device()), torch.inference_mode(False):
+        make, sizes = as_maker(attention, sizes)
+        layer = make()
+    name = name_of(layer)
+    found = recognise(name, layer, sizes)
+    if sizes.dim_given and found.plan.dim != sizes.dim:
+        raise InverterError(f"{name} has width {found.plan.dim}, got dim={sizes.dim}. Leave dim out.")
+    return name, make, found
+
+
+def third_party_blueprint(name: str, make: Make, found: Recognised) -> Blueprint:
+    """Refuse an identified layer that no guard can make sound, or else find what a block must know of it."""
+    plan = found.plan
+    probe = found.probe
+    require_flow(name, found.flow, probe.count)
+    with probing(plan.device):
+        require_repeatable(name, probe)
+        _require_no_hidden_weights(name, probe)
+        structure = find_structure(probe)
+        map_source = find_map_source(probe)
+
+    def build() -> GuardedLayer:
+        # Seeded from torch, so that a factory which draws from numpy also follows torch.manual_seed.
+        seed = int(torch.randint(2**31, ()))
+        with seeded(plan.device, seed):
+            adapter = plan.wrap(make(), probe.count)
+            return GuardedLayer(adapter, name, map_source).train()
+
+    return Blueprint(
+        name,
+        plan.dim,
+        plan.heads,
+        build,
+        built_in=False,
+        has_residual=structure.has_residual,
+        has_feedforward=structure.has_feedforward,
+        map_kind=map_source.kind,
+        device=plan.device,
+        # Module.to(dtype) would make complex weights real.
+        dtype=None if plan.dtype == torch.get_default_dtype() else plan.dtype,
+    )
+
+
+def _require_no_hidden_weights(name: str, probe: Probe) -> None:
+    """If a function's output needs a gradient and its inputs don't, it reaches for weights outside itself."""
+    adapter = probe.adapter
+    if not isinstance(adapter, KernelAdapter) or isinstance(adapter.kernel, nn.Module):
+        return
+    q, k, v = (x.detach() for x in adapter.project(probe.tokens()))
+    with torch.enable_grad(), suppress(NotImplementedError):
+        if adapter.attend(q, k, v).requires_grad:
+            raise InverterError(
+                f"The function {name} uses weights that are not its arguments, which would be neither trained nor "
+                "saved. Pass an nn.Module that holds them."
+            )

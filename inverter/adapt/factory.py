@@ -20,6 +20,8 @@ WIDTH_NAMES = (
 HEAD_NAMES = ("heads", "num_heads", "n_heads", "nheads", "n_head", "nhead", "num_attention_heads", "h")
 HEAD_SIZE_NAMES = ("dim_head", "dim_heads", "head_dim", "head_size")
 SMALLEST_WIDTH = 3  # a smaller `dim` is an axis
+DEFAULT_DIM = 128
+DEFAULT_HEADS = 4
 
 Make = Callable[[], Callable[..., Any]]
 
@@ -42,6 +44,10 @@ class Sizes:
         if not self.dim_given:
             return self.heads * size, self.heads
         return (self.dim, self.dim // size) if not self.heads_given and self.dim % size == 0 else None
+
+
+def choose_sizes(dim: int | None, heads: int | None) -> Sizes:
+    return Sizes(dim or DEFAULT_DIM, heads or DEFAULT_HEADS, dim_given=dim is not None, heads_given=heads is not None)
 
 
 def name_of(layer: object) -> str:

@@ -1,23 +1,40 @@
-"""From what the probe measures to what is done about it: a guard, or a refusal."""
+"""From what the probe measures to what is done about it: a refusal, or guards that the layer then runs under."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
 
 import torch
+from torch import Tensor
 
 from inverter.adapt.adapters import Adapter
-from inverter.adapt.copies import scrambled
+from inverter.adapt.copies import detached_caches, scrambled
+from inverter.adapt.maps import MapSource, read_map
+from inverter.adapt.mixer import Mixer
 from inverter.adapt.probe import Flow, Probe, probing
 from inverter.errors import InverterError, cause
+from inverter.seeding import seeded
+from inverter_variants.full import GRID_LIMIT, in_parts, is_exporting
+
+TOKENS_PER_MAP_PASS = 2048
+MOST_WINDOWS = GRID_LIMIT // 32  # the layer may call a fused kernel, with up to that many heads
+
+Case = tuple[int, bool, torch.device]  # the token count, whether in training, and the device
 
 
 @dataclass(frozen=True)
 class Guards:
+    """What must be done for a layer so that a window's forecast depends on that window alone."""
+
     seed: bool  # run it on fixed random numbers
     by_window: bool  # run it on one window at a time
     copies: bool  # give it an input of its own
 
 
 def require_flow(name: str, flow: Flow, count: int) -> None:
+    """Refuse a layer that mixes no tokens, or mixes them only one way. No guard can make up for either."""
     if not flow.mixes:
         raise InverterError(
             f"{name} mixes no tokens at {count} variates: no token's output depends on another token. Pass a layer "
@@ -32,6 +49,7 @@ def require_flow(name: str, flow: Flow, count: int) -> None:
 
 
 def require_repeatable(name: str, probe: Probe) -> None:
+    """Refuse a layer whose output a fixed seed doesn't pin down."""
     if probe.drift() > probe.rounding:
         raise InverterError(
             f"{name} is not repeatable in eval at {probe.count} variates, even under a fixed seed. It keeps state "
@@ -47,14 +65,7 @@ def choose_guards(name: str, adapter: Adapter, count: int, device: torch.device,
             require_repeatable(name, probe)
             if count > 1:
                 require_flow(name, probe.flow(), count)
-            samples = probe.samples()
-            seed = samples and not adapter.training
-            # Which random numbers fall on a window may depend on its place in the batch.
-            by_window = seed or (not samples and probe.leak() > 0)
-            if adapter.training:
-                enter_training(probe.adapter)
-                by_window = by_window or probe.leak() > 0
-            return Guards(seed, by_window, probe.needs_copies())
+            return _needed_guards(probe, adapter.training)
         except (InverterError, torch.OutOfMemoryError, MemoryError):
             raise
         except Exception as error:
@@ -64,7 +75,107 @@ def choose_guards(name: str, adapter: Adapter, count: int, device: torch.device,
             ) from error
 
 
+def _needed_guards(probe: Probe, training: bool) -> Guards:
+    if probe.samples():
+        seed = not training
+        by_window = seed  # which random numbers fall on a window may depend on its place in the batch
+    else:
+        seed = False
+        by_window = probe.leak() > 0
+    if training:
+        enter_training(probe.adapter)
+        by_window = by_window or probe.leak() > 0
+    return Guards(seed, by_window, copies=probe.needs_copies())
+
+
 def enter_training(adapter: Adapter) -> None:
     """Training mode, but for batch normalisation, which is meant to pool the batch there."""
     for part in adapter.modules():
-        part.training = getattr(part, "running_mean", None) is None
+        is_batch_norm = getattr(part, "running_mean", None) is not None
+        part.training = not is_batch_norm
+
+
+class GuardedLayer(Mixer):
+    """A third-party layer as a block uses it: adapted, and with the guards that it needs.
+
+    A layer may change its ways at any token count, so each count is examined when it first comes. The order guard is
+    not here: the network sorts its input once, for all blocks.
+    """
+
+    def __init__(self, adapter: Adapter, name: str, map_source: MapSource) -> None:
+        super().__init__()
+        self.bare = adapter  # saved files hold its weights under this name
+        self.name = name
+        self.map_source = map_source
+        self.examined: dict[Case, Guards] = {}
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        guards = self.guards(tokens)
+        run = partial(self.bare, copies=guards.copies)
+        return in_parts(partial(_call_guarded, guards, run), MOST_WINDOWS, tokens)
+
+    def weights(self, tokens: Tensor, rows: slice | Tensor) -> Tensor:
+        """`rows` may also be (batch, rows) positions, for windows that are each in an order of their own."""
+        batch, count, _ = tokens.shape
+        if isinstance(rows, slice):
+            rows = torch.arange(count, device=tokens.device)[rows].expand(batch, -1)
+        guards = self.guards(tokens)
+        read = partial(read_map, self.map_source, self.bare, guards.seed)
+        windows_per_pass = max(TOKENS_PER_MAP_PASS // count, 1)
+        return in_parts(partial(_call_guarded, guards, read), windows_per_pass, tokens, rows)
+
+    def guards(self, tokens: Tensor) -> Guards:
+        """The guards for input like `tokens`, in the present mode."""
+        if is_exporting():
+            return self._guards_so_far()
+        case = (tokens.shape[1], self.training, tokens.device)
+        if case not in self.examined:
+            # The probe branches on values, so it must stay out of a compiled graph.
+            examine = torch.compiler.disable(self._examine) if torch.compiler.is_compiling() else self._examine
+            examine(case, tokens.dtype)
+        return self.examined[case]
+
+    def _examine(self, case: Case, tokens_dtype: torch.dtype) -> None:
+        count, _, device = case
+        # Under autocast the tokens' dtype is not the layer's.
+        own_dtypes = (weight.dtype for weight in self.parameters() if weight.is_floating_point())
+        dtype = next(own_dtypes, tokens_dtype)
+        self.examined[case] = choose_guards(self.name, self.bare, count, device, dtype)
+
+    def _guards_so_far(self) -> Guards:
+        """An exported graph serves every token count, so it gets each guard that any count has needed."""
+        known = [guards for (_, training, _), guards in self.examined.items() if training == self.training]
+        if not known:
+            raise InverterError(f"Call the model once before exporting it, so that {self.name} can be examined.")
+        return Guards(
+            seed=any(guards.seed for guards in known),
+            by_window=any(guards.by_window for guards in known),
+            copies=any(guards.copies for guards in known),
+        )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The usual deep copy, but that it also takes a layer which keeps its activations."""
+        for key, cache in detached_caches(self).items():
+            memo.setdefault(key, cache)
+        twin = type(self).__new__(type(self))
+        memo[id(self)] = twin
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
+    def extra_repr(self) -> str:
+        return str(self.bare.convention)
+
+
+def _call_guarded(guards: Guards, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
+    """`function(*batches)`, on a fixed seed and one window at a time where the guards say so."""
+
+    def call(*inputs: Tensor) -> Tensor:
+        if not guards.seed:
+            return function(*inputs)
+        with seeded(inputs[0].device):
+            return function(*inputs)
+
+    if not guards.by_window:
+        return call(*batches)
+    windows = zip(*(batch.split(1) for batch in batches), strict=True)
+    return torch.cat([call(*window) for window in windows])

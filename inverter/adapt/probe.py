@@ -1,15 +1,18 @@
-"""Measuring how a layer behaves at one token count."""
+"""Measuring how a layer behaves at one token count, and which parts of a block it already has."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from inverter.adapt.adapters import Adapter
+from inverter.adapt.copies import clone
 from inverter.seeding import next_draws, seeded
 
 NO_FLOW = 1e-5
@@ -19,6 +22,9 @@ ONE_WAY = 0.05
 TRIES = 12
 # A local layer's reach may be a little longer one way. Only a strong flow from afar is taken for a causal mask.
 FAR_REACH = 0.2
+
+ACTIVATIONS = frozenset({"relu", "relu6", "leaky_relu", "prelu", "gelu", "silu", "mish", "hardswish", "glu", "tanh"})
+FAINT = 1e-3
 
 
 @contextmanager
@@ -157,3 +163,50 @@ class Probe:
         except Exception:
             return True
         return not torch.equal(given, tokens)
+
+
+class Structure(NamedTuple):
+    """What a layer already has of the parts that a block would give it. An FFN counts only beside a residual."""
+
+    has_residual: bool
+    has_feedforward: bool
+
+
+def find_structure(probe: Probe) -> Structure:
+    """With its matrices all but zero, only a residual lets the input through. An activation shows an FFN."""
+    faded = clone(probe.adapter)
+    matrices = [weight for weight in faded.parameters() if weight.squeeze().ndim > 1]
+    if not matrices or faded.convention.is_kernel:
+        return Structure(has_residual=False, has_feedforward=False)
+    for weight in matrices:
+        weight.copy_(FAINT * torch.randn_like(weight) * weight.shape[-1] ** -0.5)
+    tokens = probe.tokens()
+    with _ActivationWatch() as watch:
+        output = faded(tokens)
+    has_residual = _lets_through(tokens, output)
+    return Structure(has_residual, has_feedforward=has_residual and watch.seen)
+
+
+def _lets_through(tokens: Tensor, output: Tensor) -> bool:
+    # Without the mean over tokens, since biases add the same to all of them.
+    given = (tokens - tokens.mean(dim=1)).flatten().float()
+    passed = (output - output.mean(dim=1)).flatten().float()
+    alike = F.cosine_similarity(given, passed, dim=0) > 0.6
+    strong = passed.norm() > 0.05 * given.norm()
+    return bool(alike and strong)
+
+
+class _ActivationWatch(TorchFunctionMode):
+    """Notes whether an FFN's activation runs, be it a module or a function."""
+
+    seen = False
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "").rstrip("_")  # relu_ is relu in place
+        # With an axis for heads, it is an attention's feature map.
+        if name in ACTIVATIONS and isinstance(result, Tensor) and result.ndim < 4:
+            self.seen = True
+        return result

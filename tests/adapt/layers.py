@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from bench.layer_zoo import ZOO
-from inverter.adapt.guarded import GuardedLayer
+from inverter.adapt.guards import GuardedLayer
 from tests.properties import DIM
 
 

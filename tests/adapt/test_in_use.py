@@ -8,7 +8,7 @@ from torch import nn
 
 from bench import layers, thuml_style
 from inverter import InverterError, load
-from inverter.adapt.guarded import GuardedLayer
+from inverter.adapt.guards import GuardedLayer
 from inverter.testing import assert_attention
 from tests.adapt.layers import Masked, Plain, TokenBatchNorm, from_zoo, package, with_positions
 from tests.properties import assert_same, check_all, history, small_model
