@@ -1,4 +1,4 @@
-"""A third-party layer or kernel, called by its convention, with no guards yet."""
+"""A third-party layer or kernel, called by its convention as (batch, tokens, dim) -> the same. No guards yet."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +8,10 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from inverter.adapt.convention import BATCH_FIRST, HEADS_FIRST, Convention
-from inverter.adapt.projected import ProjectedKernel
+from inverter.adapt.projected import ProjectedKernel, join_heads
 
 
-def _relay(x: Tensor, source: str, target: str, **sizes: int) -> Tensor:
+def _to_layout(x: Tensor, source: str, target: str, **sizes: int) -> Tensor:
     return x if source == target else rearrange(x, f"{source} -> {target}", **sizes)
 
 
@@ -19,42 +19,44 @@ def _own_copy(x: Tensor) -> Tensor:
     return x.clone(memory_format=torch.contiguous_format)
 
 
-def _same_shape(output: Tensor, like: Tensor) -> Tensor:
+def _require_same_shape(output: Tensor, like: Tensor) -> None:
     if output.shape != like.shape:
         raise ValueError(f"it returned the shape {tuple(output.shape)} for {tuple(like.shape)}")
-    return output
 
 
 class LayerAdapter(nn.Module):
-    """(batch, tokens, dim) -> the same. With `copies`, the layer may overwrite its input."""
+    """Adapts a module that has projections of its own. With `copies`, the layer may overwrite its input."""
 
     def __init__(self, layer: Callable[..., Any], convention: Convention, dim: int) -> None:
         super().__init__()
-        self.layer = layer
+        self.layer = layer  # saved files hold its weights under this name
         self.convention = convention
         self.dim = dim
 
     def forward(self, tokens: Tensor, copies: bool = True) -> Tensor:
         output = self.convention.call(self.layer, self._inputs(tokens, copies))[0]
-        return _same_shape(_relay(output, self.convention.gives, BATCH_FIRST), tokens)
+        output = _to_layout(output, self.convention.gives, BATCH_FIRST)
+        _require_same_shape(output, tokens)
+        return output
 
     def extras(self, tokens: Tensor, queries: Tensor | None = None) -> list[Tensor]:
-        """What the layer returns beside its output when asked for weights."""
+        """What the layer returns beside its output when asked for weights. `queries` replace its first input."""
         inputs = self._inputs(tokens, copies=True)
         if queries is not None:
             inputs[0] = self._inputs(queries, copies=True)[0]
         return self.convention.call(self.layer, inputs, with_weights=True)[1:]
 
     def _inputs(self, tokens: Tensor, copies: bool) -> list[Tensor]:
-        x = _relay(tokens, BATCH_FIRST, self.convention.takes).contiguous()
+        x = _to_layout(tokens, BATCH_FIRST, self.convention.takes).contiguous()
         if copies:
             return [_own_copy(x) for _ in range(self.convention.inputs)]
         # Given one object three times, nn.MultiheadAttention takes an eval path that builds the N x N weights.
-        return [x] + [x.view_as(x)] * (self.convention.inputs - 1)
+        others = [x.view_as(x)] * (self.convention.inputs - 1)
+        return [x, *others]
 
 
 class KernelAdapter(ProjectedKernel):
-    """The same for a kernel, between our projections."""
+    """Adapts a kernel `f(q, k, v)`, between our projections. With `copies`, the kernel may overwrite its inputs."""
 
     def __init__(self, kernel: Callable[..., Any], convention: Convention, dim: int, heads: int) -> None:
         super().__init__(kernel, dim, heads)
@@ -62,13 +64,17 @@ class KernelAdapter(ProjectedKernel):
         self.dim = dim
 
     def forward(self, tokens: Tensor, copies: bool = True) -> Tensor:
-        return self.to_out(self.attend(*self.project(tokens), copies).transpose(1, 2).flatten(2))
+        return self.to_out(join_heads(self.attend(*self.project(tokens), copies)))
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, copies: bool = True) -> Tensor:
         """The kernel on (batch, heads, tokens, head size), whatever its own layout."""
-        inputs = [_relay(x, HEADS_FIRST, self.convention.takes) for x in (q, k, v)]
-        output = self.convention.call(self.kernel, [_own_copy(x) for x in inputs] if copies else inputs)[0]
-        return _same_shape(_relay(output, self.convention.gives, HEADS_FIRST, heads=self.heads), v)
+        inputs = [_to_layout(x, HEADS_FIRST, self.convention.takes) for x in (q, k, v)]
+        if copies:
+            inputs = [_own_copy(x) for x in inputs]
+        output = self.convention.call(self.kernel, inputs)[0]
+        output = _to_layout(output, self.convention.gives, HEADS_FIRST, heads=self.heads)
+        _require_same_shape(output, v)
+        return output
 
 
 Adapter = LayerAdapter | KernelAdapter

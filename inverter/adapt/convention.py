@@ -1,13 +1,17 @@
 """The ways to call a layer, and which of them its signature allows."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
+from inverter.adapt.copies import is_matrix
+
+# Layouts, as einops patterns. A layer takes one of the first three, and a kernel one of the others.
 BATCH_FIRST = "batch tokens width"
 TOKENS_FIRST = "tokens batch width"
 WIDTH_FIRST = "batch width tokens"
@@ -21,27 +25,36 @@ WEIGHT_SWITCHES = frozenset(
     | {f"return_{word}" for word in ("attn", "attention", "weights", "attn_weights", "attention_weights")}
 )
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+KEY_NAMES = ("k", "key", "keys")
 
 
 @dataclass(frozen=True)
 class Convention:
-    """`inputs` tensors in the layout `takes`, None for whatever else is required, and a result in `gives`."""
+    """One way to call a layer. It prints as the call that it makes.
 
-    inputs: int
-    takes: str
-    gives: str
-    blanks: int = 0
-    blank_keywords: tuple[str, ...] = ()
-    switches: tuple[str, ...] = ()
+    >>> print(Convention(3, TOKENS_FIRST, TOKENS_FIRST, blanks=1, switches=("need_weights",)))
+    m(x, x, x, None, need_weights=False) on [tokens batch width]
+    """
+
+    inputs: int  # how many tensors it is given
+    takes: str  # their layout
+    gives: str  # the layout of its output
+    blanks: int = 0  # further required arguments, such as a mask, which get None
+    blank_keywords: tuple[str, ...] = ()  # the same, where they are keyword-only
+    switches: tuple[str, ...] = ()  # the arguments that ask it for its attention weights
 
     @property
     def is_kernel(self) -> bool:
+        """Whether it takes q, k and v already split into heads, and so needs our projections."""
         return "heads" in self.takes
 
     def call(self, layer: Callable[..., Any], inputs: list[Tensor], with_weights: bool = False) -> list[Tensor]:
         """Every tensor that the layer returns, its output first."""
-        keywords = dict.fromkeys(self.blank_keywords) | dict.fromkeys(self.switches, with_weights)
-        result = layer(*inputs, *[None] * self.blanks, **keywords)
+        blanks = [None] * self.blanks
+        blank_keywords = dict.fromkeys(self.blank_keywords, None)
+        switches = dict.fromkeys(self.switches, with_weights)
+        keywords = blank_keywords | switches  # a name may be in both, and is then a switch
+        result = layer(*inputs, *blanks, **keywords)
         if isinstance(result, Mapping):
             result = list(result.values())
         parts = result if isinstance(result, tuple | list) else [result]
@@ -51,63 +64,124 @@ class Convention:
         return tensors
 
     def __str__(self) -> str:
-        arguments = [*("qkv" if self.is_kernel else "x" * self.inputs), *["None"] * self.blanks]
-        arguments += [f"{name}=None" for name in self.blank_keywords] + [f"{name}=False" for name in self.switches]
-        returns = "" if self.gives == self.takes else f" -> [{self.gives}]"
-        return f"{'f' if self.is_kernel else 'm'}({', '.join(arguments)}) on [{self.takes}]{returns}"
+        callee = "f" if self.is_kernel else "m"
+        arguments = ["q", "k", "v"] if self.is_kernel else ["x"] * self.inputs
+        arguments += ["None"] * self.blanks
+        arguments += [f"{name}=None" for name in self.blank_keywords]
+        arguments += [f"{name}=False" for name in self.switches]
+        text = f"{callee}({', '.join(arguments)}) on [{self.takes}]"
+        if self.gives != self.takes:
+            text += f" -> [{self.gives}]"
+        return text
 
 
 def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
     """The parameters of a callable, or None if the positional ones are hidden."""
-    forms = [function]
-    if isinstance(function, nn.Module):
-        # A subclass that passes *args on is described by its parent.
-        inherited = [vars(kind).get("forward") for kind in type(function).__mro__[1:]]
-        forms = [function.forward, *(form.__get__(function) for form in inherited if inspect.isfunction(form))]
+    forms = _forward_methods(function) if isinstance(function, nn.Module) else [function]
     for form in forms:
         try:
             parameters = list(inspect.signature(form).parameters.values())
-        except (TypeError, ValueError):
+        except (TypeError, ValueError):  # compiled functions may have no signature
             continue
         if not parameters or parameters[0].kind is not Parameter.VAR_POSITIONAL:
             return parameters
     return None
 
 
+def _forward_methods(module: nn.Module) -> list[Callable[..., Any]]:
+    """Its own and then its parents', since a subclass that passes *args on is described by its parent."""
+    methods = [module.forward]
+    for parent in type(module).__mro__[1:]:
+        forward = vars(parent).get("forward")
+        if inspect.isfunction(forward):
+            methods.append(forward.__get__(module))  # bound, so that `self` is no parameter
+    return methods
+
+
 def required(parameters: list[Parameter]) -> list[Parameter]:
+    """The positional parameters that have no default."""
     return [each for each in parameters if each.default is Parameter.empty and each.kind in POSITIONAL]
 
 
-def propose(layer: Callable[..., Any]) -> Iterator[Convention]:
-    """The conventions that fit the signature, likeliest first. Behaviour decides among them."""
+@dataclass(frozen=True)
+class _Signature:
+    """What a layer's parameters say about calling it."""
+
+    needed: int  # required positional arguments
+    takes_three: bool  # whether they could start with queries, keys and values
+    required_keywords: tuple[str, ...] = ()
+    switches: tuple[str, ...] = ()
+
+    def convention(self, inputs: int, takes: str, gives: str) -> Convention:
+        blanks = max(self.needed - inputs, 0)
+        return Convention(inputs, takes, gives, blanks, self.required_keywords, self.switches)
+
+
+def _read_signature(layer: Callable[..., Any]) -> _Signature:
     parameters = parameters_of(layer)
-    known = parameters or []
-    needed = len(required(known))
-    keywords = tuple(each.name for each in known if each.kind is each.KEYWORD_ONLY and each.default is each.empty)
-    switches = tuple(each.name for each in known if each.name in WEIGHT_SWITCHES and each not in required(known))
-    takes_three = parameters is None or needed >= 3 or (len(known) >= 3 and known[1].name in ("k", "key", "keys"))
+    if parameters is None:  # hidden, so nothing is ruled out
+        return _Signature(needed=0, takes_three=True)
+    needed = required(parameters)
+    second_is_keys = len(parameters) >= 3 and parameters[1].name in KEY_NAMES
+    keyword_only = [each for each in parameters if each.kind is Parameter.KEYWORD_ONLY]
+    return _Signature(
+        needed=len(needed),
+        takes_three=len(needed) >= 3 or second_is_keys,
+        required_keywords=tuple(each.name for each in keyword_only if each.default is Parameter.empty),
+        switches=tuple(each.name for each in parameters if each.name in WEIGHT_SWITCHES and each not in needed),
+    )
 
-    def convention(inputs: int, takes: str, gives: str) -> Convention:
-        return Convention(inputs, takes, gives, max(needed - inputs, 0), keywords, switches)
 
-    as_kernel = [
-        convention(3, takes, gives)
-        for takes in (HEADS_FIRST, HEADS_LAST, HEADS_IN_BATCH) * takes_three
-        for gives in dict.fromkeys((takes, HEADS_FIRST, HEADS_LAST, HEADS_JOINED))
-    ]
+def propose(layer: Callable[..., Any]) -> list[Convention]:
+    """The conventions that fit the signature, likeliest first. Behaviour decides among them."""
+    signature = _read_signature(layer)
+    as_kernel = _kernel_conventions(signature)
     if not isinstance(layer, nn.Module):
-        yield from as_kernel
-        return
-    counts = [3] * (needed >= 3) + [1] + [2] * (needed >= 2) + [3] * (takes_three and needed < 3)
-    as_layer = [convention(inputs, layout, layout) for inputs in counts for layout in _layouts(layer)]
+        return as_kernel
+    as_layer = _layer_conventions(signature, _layouts(layer))
     # With no projections of its own, a module that takes q, k and v needs ours.
-    projects = any(nn.parameter.is_lazy(weight) or weight.squeeze().ndim > 1 for weight in layer.parameters())
-    yield from as_layer + as_kernel if projects else as_kernel + as_layer
+    if _has_projections(layer):
+        return as_layer + as_kernel
+    return as_kernel + as_layer
+
+
+def _kernel_conventions(signature: _Signature) -> list[Convention]:
+    if not signature.takes_three:
+        return []
+    conventions = []
+    for takes in (HEADS_FIRST, HEADS_LAST, HEADS_IN_BATCH):
+        # Most kernels answer in the layout that they were given.
+        others = [layout for layout in (HEADS_FIRST, HEADS_LAST, HEADS_JOINED) if layout != takes]
+        conventions += [signature.convention(3, takes, gives) for gives in (takes, *others)]
+    return conventions
+
+
+def _layer_conventions(signature: _Signature, layouts: list[str]) -> list[Convention]:
+    return [signature.convention(inputs, layout, layout) for inputs in _input_counts(signature) for layout in layouts]
+
+
+def _input_counts(signature: _Signature) -> list[int]:
+    """How many times to pass the tokens, likeliest first. A required argument may as well be a mask."""
+    if signature.needed >= 3:
+        return [3, 1, 2]
+    counts = [1]
+    if signature.needed == 2:
+        counts.append(2)
+    if signature.takes_three:
+        counts.append(3)
+    return counts
 
 
 def _layouts(layer: nn.Module) -> list[str]:
-    layouts = [BATCH_FIRST, TOKENS_FIRST]
-    if not next((part.batch_first for part in layer.modules() if hasattr(part, "batch_first")), True):
-        layouts.reverse()
+    """The layouts to try, likeliest first. The first part that has a `batch_first` speaks for the layer."""
+    flags = (part.batch_first for part in layer.modules() if hasattr(part, "batch_first"))
+    batch_first = next(flags, True)
+    layouts = [BATCH_FIRST, TOKENS_FIRST] if batch_first else [TOKENS_FIRST, BATCH_FIRST]
     convolves = any(hasattr(part, "in_channels") for part in layer.modules())
-    return layouts + [WIDTH_FIRST] * convolves
+    if convolves:
+        layouts.append(WIDTH_FIRST)
+    return layouts
+
+
+def _has_projections(layer: nn.Module) -> bool:
+    return any(is_lazy(weight) or is_matrix(weight) for weight in layer.parameters())

@@ -1,7 +1,6 @@
 """Copies of a layer, so that neither the probe nor training touches the caller's."""
 
 import copy
-from itertools import chain
 from typing import Any, TypeVar
 
 import torch
@@ -11,15 +10,9 @@ from torch.nn.parameter import is_lazy
 Layer = TypeVar("Layer")
 
 
-def detached_caches(layer: object) -> dict[int, Any]:
-    """A deepcopy memo for the activations that a layer keeps as attributes, which deepcopy would refuse."""
-    parts = layer.modules() if isinstance(layer, nn.Module) else ()
-    kept = (value for part in parts for value in chain(vars(part).values(), part.buffers(recurse=False)))
-    return {id(value): value.detach().clone() for value in kept if isinstance(value, Tensor) and not value.is_leaf}
-
-
-def clone(layer: Layer) -> Layer:
-    return copy.deepcopy(layer, detached_caches(layer)) if isinstance(layer, nn.Module) else layer
+def parts_of(layer: object) -> list[nn.Module]:
+    """A module and all its submodules. A function has none."""
+    return list(layer.modules()) if isinstance(layer, nn.Module) else []
 
 
 def tensors_of(layer: object) -> list[Tensor]:
@@ -27,7 +20,29 @@ def tensors_of(layer: object) -> list[Tensor]:
 
 
 def has_lazy_tensors(layer: object) -> bool:
-    return any(map(is_lazy, tensors_of(layer)))
+    return any(is_lazy(tensor) for tensor in tensors_of(layer))
+
+
+def is_matrix(weight: Tensor) -> bool:
+    """As against a bias or a scale, which may have extra axes of length one for broadcasting."""
+    return weight.squeeze().ndim > 1
+
+
+def detached_caches(layer: object) -> dict[int, Any]:
+    """A deepcopy memo for the activations that a layer keeps as attributes, which deepcopy would refuse."""
+    memo = {}
+    for part in parts_of(layer):
+        for value in (*vars(part).values(), *part.buffers(recurse=False)):
+            if isinstance(value, Tensor) and not value.is_leaf:
+                memo[id(value)] = value.detach().clone()
+    return memo
+
+
+def clone(layer: Layer) -> Layer:
+    """A deep copy of a module, even of one that keeps activations. A function is returned as it is."""
+    if not isinstance(layer, nn.Module):
+        return layer
+    return copy.deepcopy(layer, detached_caches(layer))
 
 
 @torch.no_grad()
@@ -37,12 +52,21 @@ def scrambled(layer: Layer) -> Layer:
     if not isinstance(layer, nn.Module):
         return layer
     for weight in layer.parameters():
-        # A frozen tensor may be structure, such as a mask.
-        if is_lazy(weight) or not weight.is_floating_point() or (not weight.requires_grad and weight.any()):
-            continue
-        if weight.squeeze().ndim > 1:
-            weight.add_(torch.randn(weight.shape).to(weight) * (weight.numel() / len(weight)) ** -0.5)
-        else:
-            weight.add_(0.25 + 0.25 * torch.rand(weight.shape).to(weight))  # positive, as a scale may have to be
+        if _takes_noise(weight):
+            weight.add_(_noise_for(weight))
     layer.eval()
     return layer
+
+
+def _takes_noise(weight: Tensor) -> bool:
+    if is_lazy(weight) or not weight.is_floating_point():
+        return False
+    # A frozen tensor may be structure, such as a mask, unless it is all zero.
+    return weight.requires_grad or not weight.any()
+
+
+def _noise_for(weight: Tensor) -> Tensor:
+    if is_matrix(weight):
+        fan_in = weight.numel() / len(weight)
+        return torch.randn(weight.shape).to(weight) * fan_in**-0.5
+    return 0.25 + 0.25 * torch.rand(weight.shape).to(weight)  # positive, as a scale may have to be

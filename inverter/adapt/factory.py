@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import Parameter
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -13,6 +13,7 @@ from inverter.adapt.convention import parameters_of, required
 from inverter.adapt.copies import clone
 from inverter.errors import InverterError, cause
 
+# What layers call their sizes. Where one has several of these, the first counts.
 WIDTH_NAMES = (
     *("embed_dim", "d_model", "dim", "hidden_size", "hidden_dim", "query_dim"),
     *("model_dim", "embedding_dim", "embed_size", "n_embd", "width"),
@@ -43,7 +44,9 @@ class Sizes:
         """(dim, heads) with this head size, if what the caller chose allows it."""
         if not self.dim_given:
             return self.heads * size, self.heads
-        return (self.dim, self.dim // size) if not self.heads_given and self.dim % size == 0 else None
+        if not self.heads_given and self.dim % size == 0:
+            return self.dim, self.dim // size
+        return None
 
 
 def choose_sizes(dim: int | None, heads: int | None) -> Sizes:
@@ -51,7 +54,10 @@ def choose_sizes(dim: int | None, heads: int | None) -> Sizes:
 
 
 def name_of(layer: object) -> str:
-    return name_of(layer.func) if isinstance(layer, partial) else getattr(layer, "__name__", type(layer).__name__)
+    """What messages call a layer: the name of a function or class, or of a module's class."""
+    if isinstance(layer, partial):
+        return name_of(layer.func)
+    return getattr(layer, "__name__", type(layer).__name__)
 
 
 def as_maker(attention: Callable[..., Any], sizes: Sizes) -> tuple[Make, Sizes]:
@@ -61,26 +67,15 @@ def as_maker(attention: Callable[..., Any], sizes: Sizes) -> tuple[Make, Sizes]:
     parameters = parameters_of(attention)
     if _is_kernel(attention, parameters):
         return lambda: attention, sizes
-
-    named = {each.name: each for each in parameters or []}
-    width, heads = (next((named[name] for name in names if name in named), None) for names in (WIDTH_NAMES, HEAD_NAMES))
-    if width and type(width.default) is int and width.default < SMALLEST_WIDTH:
-        width = None
-    needed = [each for each in required(list(named.values())) if each is not heads]
-    head_size = next((each for each in needed if each.name in HEAD_SIZE_NAMES), None)
-    if width is None and len(needed) == 1 and head_size is None and needed[0].name != "config":
-        width = needed[0]
-    if width and type(width.default) is int and not sizes.dim_given:
-        sizes = replace(sizes, dim=width.default)
-    if heads and type(heads.default) is int and not sizes.heads_given:
-        sizes = replace(sizes, heads=heads.default)
-    asked = (width, sizes.dim), (heads, sizes.heads), (head_size, sizes.dim // sizes.heads)
-    arguments = {each.name: size for each, size in asked if each}
-    return partial(_call_factory, attention, arguments), sizes
+    asked = _size_parameters(parameters or [])
+    sizes = asked.apply_defaults(sizes)
+    return partial(_call_factory, attention, asked.arguments(sizes)), sizes
 
 
 def _is_kernel(function: Callable[..., Any], parameters: list[Parameter] | None) -> bool:
-    if inspect.isclass(function.func if isinstance(function, partial) else function):
+    """Whether it takes q, k and v, as against a factory, which takes sizes or nothing."""
+    unwrapped = function.func if isinstance(function, partial) else function
+    if inspect.isclass(unwrapped):
         return False
     if parameters is None:  # a hidden signature: only a factory can be called with nothing
         try:
@@ -88,11 +83,65 @@ def _is_kernel(function: Callable[..., Any], parameters: list[Parameter] | None)
         except Exception:
             return True
         return False
-    return len(required(parameters)) >= 3 and not any(each.name in WIDTH_NAMES for each in required(parameters))
+    needed = required(parameters)
+    return len(needed) >= 3 and not any(each.name in WIDTH_NAMES for each in needed)
+
+
+class _SizeParameters(NamedTuple):
+    """The parameters through which a factory takes each size. None for a size that it doesn't take."""
+
+    width: Parameter | None
+    heads: Parameter | None
+    head_size: Parameter | None
+
+    def apply_defaults(self, sizes: Sizes) -> Sizes:
+        """`sizes`, with the factory's defaults for those that the caller left open."""
+        dim = _whole_default(self.width)
+        if dim is not None and not sizes.dim_given:
+            sizes = replace(sizes, dim=dim)
+        heads = _whole_default(self.heads)
+        if heads is not None and not sizes.heads_given:
+            sizes = replace(sizes, heads=heads)
+        return sizes
+
+    def arguments(self, sizes: Sizes) -> dict[str, int]:
+        """The keywords to call the factory with."""
+        offered = [(self.width, sizes.dim), (self.heads, sizes.heads), (self.head_size, sizes.dim // sizes.heads)]
+        return {parameter.name: size for parameter, size in offered if parameter is not None}
+
+
+def _size_parameters(parameters: list[Parameter]) -> _SizeParameters:
+    heads = _first_named(parameters, HEAD_NAMES)
+    needed = [each for each in required(parameters) if each is not heads]
+    head_size = next((each for each in needed if each.name in HEAD_SIZE_NAMES), None)
+    width = _named_width(parameters)
+    # A lone required argument is the width under any name, unless it is known for something else.
+    if width is None and head_size is None and len(needed) == 1 and needed[0].name != "config":
+        width = needed[0]
+    return _SizeParameters(width, heads, head_size)
+
+
+def _named_width(parameters: list[Parameter]) -> Parameter | None:
+    width = _first_named(parameters, WIDTH_NAMES)
+    default = _whole_default(width)
+    is_axis = default is not None and default < SMALLEST_WIDTH
+    return None if is_axis else width
+
+
+def _first_named(parameters: list[Parameter], names: tuple[str, ...]) -> Parameter | None:
+    by_name = {each.name: each for each in parameters}
+    return next((by_name[name] for name in names if name in by_name), None)
+
+
+def _whole_default(parameter: Parameter | None) -> int | None:
+    if parameter is not None and type(parameter.default) is int:  # isinstance would let a bool through
+        return parameter.default
+    return None
 
 
 def _call_factory(factory: Callable[..., Any], arguments: dict[str, int]) -> Callable[..., Any]:
-    call = f"{name_of(factory)}({', '.join(f'{name}={size}' for name, size in arguments.items())})"
+    keywords = ", ".join(f"{name}={size}" for name, size in arguments.items())
+    call = f"{name_of(factory)}({keywords})"
     expected = (
         "A factory takes nothing, or dim and heads, and returns a module; bind other arguments with a lambda. "
         "A kernel takes (q, k, v)."

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from inverter.adapt.adapters import Adapter
-from inverter.adapt.copies import clone
+from inverter.adapt.copies import clone, is_matrix
 from inverter.seeding import next_draws, seeded
 
 NO_FLOW = 1e-5
@@ -30,14 +30,16 @@ FAINT = 1e-3
 @contextmanager
 def probing(device: torch.device) -> Iterator[None]:
     """The same conditions, whichever modes the caller is in."""
-    plain = torch.autocast(device.type, enabled=False)
-    with torch.inference_mode(False), torch.no_grad(), plain, seeded(device):
+    no_autocast = torch.autocast(device.type, enabled=False)
+    with torch.inference_mode(False), torch.no_grad(), no_autocast, seeded(device):
         yield
 
 
 def gap(a: Tensor, b: Tensor) -> float:
     """The largest difference, as a share of the largest value."""
-    return float((a - b).abs().max()) / (float(a.abs().max()) or 1)
+    difference = float((a - b).abs().max())
+    largest = float(a.abs().max())
+    return difference / (largest or 1)
 
 
 class Flow(NamedTuple):
@@ -72,11 +74,14 @@ class Probe:
         return torch.finfo(self.dtype).eps ** 0.6
 
     def tokens(self, windows: int = 1) -> Tensor:
+        """A fresh random input, of about unit variance."""
+        own = torch.randn(windows, self.count, self.adapter.dim)
         # The part that a window's tokens share doesn't average out over many tokens.
-        tokens = torch.randn(windows, self.count, self.adapter.dim) + torch.randn(windows, 1, self.adapter.dim)
-        return (0.7 * tokens).to(self.device, self.dtype)
+        shared = torch.randn(windows, 1, self.adapter.dim)
+        return (0.7 * (own + shared)).to(self.device, self.dtype)
 
     def run(self, tokens: Tensor) -> Tensor:
+        """The output on a fixed seed, so that two calls differ only by their input."""
         with seeded(self.device):
             output = self.adapter(tokens)
         if not output.isfinite().all():
@@ -85,28 +90,34 @@ class Probe:
 
     @cached_property
     def baseline(self) -> tuple[Tensor, Tensor]:
+        """An input and its output, which several experiments start from."""
         tokens = self.tokens()
         return tokens, self.run(tokens)
 
     def flow(self, ends: bool = True) -> Flow:
         """Between the two halves of the tokens, and then between the `ends`, where a block-causal layer shows."""
-        halves = self._flow_between(self.count // 2, self.count // 2)
+        half = self.count // 2
+        halves = self._flow_between(half, half)
         if not halves.mixes:  # perhaps only because it mixes within blocks that the halves don't cut
-            some = (torch.randperm(self.count).to(self.device) < self.count // 2 for _ in range(TRIES))
-            return Flow(0, 0, max(self._moved(*self.baseline, changed, ~changed) for changed in some))
+            return Flow(forwards=0, backwards=0, strength=self._flow_across_random_halves())
         if halves.one_way or not ends or self.count < 8:
             return halves
-        far = self._flow_between(self.count // 4, self.count - self.count // 4)
-        return far if far.one_way and far.strength > FAR_REACH * halves.strength else halves
+        quarter = self.count // 4
+        far = self._flow_between(quarter, self.count - quarter)
+        if far.one_way and far.strength > FAR_REACH * halves.strength:
+            return far
+        return halves
 
     def _flow_between(self, first_end: int, last_start: int) -> Flow:
+        """Between the tokens before `first_end` and those from `last_start`, averaged until it shows both ways."""
         position = torch.arange(self.count, device=self.device)
-        first, last = position < first_end, position >= last_start
+        first = position < first_end
+        last = position >= last_start
         forwards = backwards = 0.0
         tokens, before = self.baseline
         for tries in range(1, TRIES + 1):
-            forwards += self._moved(tokens, before, first, last)
-            backwards += self._moved(tokens, before, last, first)
+            forwards += self._moved(tokens, before, changed=first, watched=last)
+            backwards += self._moved(tokens, before, changed=last, watched=first)
             flow = Flow(forwards / tries, backwards / tries, max(forwards, backwards) / tries)
             if flow.mixes and not flow.one_way:
                 break
@@ -114,9 +125,20 @@ class Probe:
             before = self.run(tokens)
         return flow
 
+    def _flow_across_random_halves(self) -> float:
+        tokens, before = self.baseline
+        moves = []
+        for _ in range(TRIES):
+            changed = torch.randperm(self.count).to(self.device) < self.count // 2
+            moves.append(self._moved(tokens, before, changed, watched=~changed))
+        return max(moves)
+
     def _moved(self, tokens: Tensor, before: Tensor, changed: Tensor, watched: Tensor) -> float:
+        """How far the `watched` outputs move when the `changed` tokens are drawn anew, as a share of their size."""
         after = self.run(torch.where(changed[:, None], self.tokens(), tokens))
-        return float((after - before)[:, watched].float().abs().mean()) / (float(before.float().abs().mean()) or 1)
+        movement = float((after - before)[:, watched].float().abs().mean())
+        size = float(before.float().abs().mean())
+        return movement / (size or 1)
 
     def samples(self) -> bool:
         """Whether it draws from a global random generator."""
@@ -144,12 +166,15 @@ class Probe:
             return leak
         if self.adapter.training:  # where dropout falls on a window by its place
             return 0.0
-        leak = gap(among, self.run(tokens[1:2])[0])
+        alone = self.run(tokens[1:2])[0]
+        leak = gap(among, alone)
         return leak if leak > self.rounding else 0.0
 
     def order_error(self) -> float:
-        tokens, order = self.tokens(), torch.randperm(self.count)
-        if torch.equal(order, order.sort().values):
+        """The gap between shuffling the output and shuffling the input."""
+        tokens = self.tokens()
+        order = torch.randperm(self.count)
+        if torch.equal(order, order.sort().values):  # a shuffle that moves nothing would show nothing
             order = order.flip(0)
         return gap(self.run(tokens)[:, order], self.run(tokens[:, order]))
 
@@ -175,7 +200,7 @@ class Structure(NamedTuple):
 def find_structure(probe: Probe) -> Structure:
     """With its matrices all but zero, only a residual lets the input through. An activation shows an FFN."""
     faded = clone(probe.adapter)
-    matrices = [weight for weight in faded.parameters() if weight.squeeze().ndim > 1]
+    matrices = [weight for weight in faded.parameters() if is_matrix(weight)]
     if not matrices or faded.convention.is_kernel:
         return Structure(has_residual=False, has_feedforward=False)
     for weight in matrices:

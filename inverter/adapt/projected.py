@@ -7,11 +7,19 @@ from inverter.adapt.mixer import Mixer
 from inverter_variants import Kernel, Variant
 
 
+def join_heads(x: Tensor) -> Tensor:
+    """(batch, heads, tokens, head size) -> (batch, tokens, dim)."""
+    return x.transpose(1, 2).flatten(2)
+
+
 class ProjectedKernel(nn.Module):
+    """A kernel `f(q, k, v)` between the projections that make it a layer."""
+
     def __init__(self, kernel: Kernel, dim: int, heads: int) -> None:
         super().__init__()
-        self.kernel = kernel
         self.heads = heads
+        # Saved files hold the weights under these three names.
+        self.kernel = kernel
         self.to_qkv = nn.Linear(dim, 3 * dim)
         self.to_out = nn.Linear(dim, dim)
 
@@ -21,10 +29,12 @@ class ProjectedKernel(nn.Module):
         return q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.to_out(self.kernel(*self.project(tokens)).transpose(1, 2).flatten(2))
+        return self.to_out(join_heads(self.kernel(*self.project(tokens))))
 
 
 class BuiltIn(ProjectedKernel, Mixer):
+    """One of our own attentions. It needs neither the probe nor any guard."""
+
     def __init__(self, variant: Variant, dim: int, heads: int) -> None:
         super().__init__(variant.kernel, dim, heads)
         self.variant = variant
@@ -45,4 +55,6 @@ class BuiltIn(ProjectedKernel, Mixer):
 
 def _is_plain(projection: nn.Module) -> bool:
     """Whether its weights say all that it does. LoRA, quantisation and pruning act only when it is called."""
-    return type(projection) is nn.Linear and not (projection._forward_hooks or projection._forward_pre_hooks)
+    if type(projection) is not nn.Linear:
+        return False
+    return not projection._forward_hooks and not projection._forward_pre_hooks

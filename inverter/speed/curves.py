@@ -11,8 +11,11 @@ from inverter.speed.settings import Setting
 Cell = dict[str, Any]
 
 FIT_FROM = 512  # below it, the work per token hides the growth of attention
-# The signs of noise, and how large a share of a setting may show one.
-SLOW_MATMUL, WIDE_SPREAD, BUSY_CORES, TOLERATED = 0.8, 0.25, 0.25, 0.25
+# The signs of noise.
+SLOW_MATMUL = 0.8  # of the best rate
+WIDE_SPREAD = 0.25  # of the median time
+BUSY_CORES = 0.25  # cores that other programs took
+TOLERATED = 0.25  # how large a share of a setting may show a sign
 
 
 def median_seconds(cell: Cell) -> float:
@@ -38,17 +41,19 @@ class Curve:
             return 0
         last = self.cells[-1]
         growth = _slope(self.cells[-2:], cost) or 1
-        return cost(last) * batch / last["batch"] * (variates / last["variates"]) ** min(max(growth, 1), 2)
+        growth = min(max(growth, 1), 2)  # between linear and quadratic
+        return cost(last) * batch / last["batch"] * (variates / last["variates"]) ** growth
 
     def exponent(self, cost: Callable[[Cell], float]) -> float | None:
         return _slope([cell for cell in self.cells if cell["variates"] >= FIT_FROM], cost)
 
     def overtakes(self, other: "Curve") -> int | None:
         """The smallest count from which it is faster wherever both were measured, with quartiles that don't overlap."""
-        theirs, found = {cell["variates"]: cell for cell in other.cells}, None
+        theirs = {cell["variates"]: cell for cell in other.cells}
         ours = [cell for cell in self.cells if cell["variates"] in theirs]
         if len(ours) < 2 or self.label != self.attention:  # too little to go on, or a model of another size
             return None
+        found = None
         for cell in reversed(ours):
             if cell["seconds"]["high"] >= theirs[cell["variates"]]["seconds"]["low"]:
                 break
@@ -80,17 +85,25 @@ class Comparison:
         return max(self.matmul_rates, default=0)
 
     def share(self, cell: Cell) -> float | None:
+        """A cell's operations per second as a share of the matmul rate. None if its work is unknown."""
         return cell["flops"] and cell["flops"] / median_seconds(cell) / self.matmul_rate
 
     def noise(self) -> list[str]:
         """Why the back ends can't be ranked. Empty if they can."""
-        cells, reasons = [cell for curve in self.curves for cell in curve.cells], []
+        return self._noise_in_machine() + self._noise_in_cells()
+
+    def _noise_in_machine(self) -> list[str]:
+        reasons = []
         if _often([cores > BUSY_CORES for cores in self.contested_cores]):
             reasons.append(f"other programs took up to {max(self.contested_cores):.1f} of the cores in use")
         if _often([rate < SLOW_MATMUL * self.matmul_rate for rate in self.matmul_rates]):
             reasons.append(f"the matmul rate fell to {min(self.matmul_rates) / self.matmul_rate:.0%} of its best")
-        spreads = [(cell["seconds"]["high"] - cell["seconds"]["low"]) / median_seconds(cell) for cell in cells]
-        if _often([spread > WIDE_SPREAD for spread in spreads]):
+        return reasons
+
+    def _noise_in_cells(self) -> list[str]:
+        cells = [cell for curve in self.curves for cell in curve.cells]
+        reasons = []
+        if _often([_spread(cell) > WIDE_SPREAD for cell in cells]):
             reasons.append(f"the quartiles of many cells lie over {WIDE_SPREAD:.0%} apart")
         # Elsewhere a fused kernel may use faster units than the plain product does.
         plain = self.on_cpu and self.setting.precision == "fp32"
@@ -117,6 +130,11 @@ class Comparison:
             }
             for curve in self.curves
         ]
+
+
+def _spread(cell: Cell) -> float:
+    """The distance between the quartiles of its times, as a share of the median."""
+    return (cell["seconds"]["high"] - cell["seconds"]["low"]) / median_seconds(cell)
 
 
 def _often(signs: list[bool]) -> bool:
