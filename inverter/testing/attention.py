@@ -1,0 +1,106 @@
+"""The two ways to run every check on a layer: for a report, or as a test."""
+
+from collections.abc import Sequence
+
+from inverter.adapt import Attention, make_blueprint
+from inverter.adapt.blueprint import identify
+from inverter.adapt.factory import choose_sizes
+from inverter.errors import InverterError, require_count
+from inverter.testing.checks import examine_alone, examine_in_a_block
+from inverter.testing.report import Finding, Report
+from inverter_variants import ATTENTIONS
+
+# On both sides of where ProbSparse, LSH and Nystrom start to approximate.
+COUNTS = (3, 32, 128, 384)
+
+
+def check_attention(
+    attention: Attention, *, dim: int | None = None, heads: int | None = None, counts: Sequence[int] = COUNTS
+) -> Report:
+    """Report how a layer behaves, and what invert() does about it.
+
+    The checks run on a copy with noise on its weights, so an output that starts at zero hides nothing. Your layer and
+    the random state are left as they were. A layer that can't be used gets a report too, and no error.
+
+    >>> import torch
+    >>> from inverter.testing import check_attention
+    >>> check_attention(torch.nn.MultiheadAttention(16, 2), counts=[3, 32]).usable
+    True
+    >>> check_attention(torch.nn.GRU(16, 16), counts=[8])["causality"].status
+    'failed'
+
+    Args:
+        attention: Whatever invert() takes: a built-in's name, a module, a factory that returns a module, or a kernel
+            function `f(q, k, v)`.
+        dim: The token width. By default a module's own width or a factory's own default, and otherwise 128.
+        heads: Heads of a built-in or a kernel, or of a factory that takes them. By default the factory's own
+            default, and otherwise 4.
+        counts: The token counts to check at, each at least 2. A layer may change its ways with the count, so include
+            your number of variates. The count at which the layer was recognised is checked as well.
+
+    Returns:
+        The `Report`, with one finding for each check.
+
+    Raises:
+        InverterError: If `attention` is neither a built-in's name nor callable, or a count is below 2.
+    """
+    for count in counts:
+        require_count("each of counts", count, minimum=2)
+    if not callable(attention):
+        make_blueprint(attention, dim, heads)  # refuses a wrong name
+        if attention == "none":
+            return Report("none", (Finding("convention", "ok", "No attention: each variate is forecast alone."),))
+        attention = ATTENTIONS[str(attention)].kernel
+    try:
+        name, make, found = identify(attention, choose_sizes(dim, heads))
+    except InverterError as error:
+        name = getattr(attention, "__name__", type(attention).__name__)
+        return Report(name, (Finding("convention", "failed", str(error)),))
+    alone = Report(name, tuple(examine_alone(name, found, counts)))
+    if not alone.usable:
+        return alone
+    return Report(name, (*alone.findings, *examine_in_a_block(name, make, found)))
+
+
+def assert_attention(
+    attention: Attention,
+    *,
+    dim: int | None = None,
+    heads: int | None = None,
+    counts: Sequence[int] = COUNTS,
+    strict: bool = False,
+) -> Report:
+    """`check_attention` for a test suite: fail with the report unless invert() can use the layer.
+
+    A convolution depends on the order of the tokens. A guard makes up for that, so it fails only if `strict`.
+
+    >>> import torch
+    >>> from inverter.testing import assert_attention
+    >>> layer = torch.nn.Conv1d(16, 16, kernel_size=3, padding=1)
+    >>> assert_attention(layer, counts=[8])["equivariance"].status
+    'guarded'
+    >>> assert_attention(layer, counts=[8], strict=True)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    AssertionError: Conv1d: usable with invert()...order matters...
+
+    Args:
+        attention: A built-in's name, a module, a factory or a kernel function, as for `check_attention`.
+        dim: The token width. By default a module's own width or a factory's own default, and otherwise 128.
+        heads: Heads of a built-in or a kernel, or of a factory that takes them. By default the factory's own
+            default, and otherwise 4.
+        counts: The token counts to check at, each at least 2.
+        strict: Also fail if the layer needs a guard or has a limit, so that every finding must be "ok".
+
+    Returns:
+        The `Report`, if the layer passes.
+
+    Raises:
+        AssertionError: If it doesn't. The message is the whole report.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    report = check_attention(attention, dim=dim, heads=heads, counts=counts)
+    all_ok = all(finding.status == "ok" for finding in report.findings)
+    passed = all_ok if strict else report.usable
+    if not passed:
+        raise AssertionError(str(report))
+    return report
