@@ -27,6 +27,21 @@ def flow_weights(q: Tensor, k: Tensor, rows: slice = slice(None)) -> Tensor:
 
 
 def flow_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Flowformer's attention, in O(N) for N tokens. It is no approximation of softmax attention.
+
+    Scores are products of the sigmoids of q and k. They are scaled as flows, for which the keys compete.
+
+    >>> import torch
+    >>> from inverter.variants import flow_attention
+    >>> q, k, v = torch.randn(3, 2, 4, 100, 8).unbind()
+    >>> flow_attention(q, k, v).shape
+    torch.Size([2, 4, 100, 8])
+
+    Args:
+        q: Queries, (batch, heads, tokens, head size).
+        k: Keys, of the same shape.
+        v: Values, of the same shape, which is also the result's.
+    """
     with without_autocast(q):
         sinks, sources = _factors(q, k)
         return (sinks @ (sources.mT @ widen(v))).to(v.dtype)

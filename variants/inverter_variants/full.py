@@ -33,5 +33,19 @@ def call_fused(kernel: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor) -
 
 
 def full_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Exact softmax attention through PyTorch's fused kernel: O(N^2) time and O(N) memory for N tokens.
+
+    >>> import torch
+    >>> from inverter.variants import full_attention
+    >>> q, k, v = torch.randn(3, 2, 4, 10, 8).unbind()
+    >>> expected = (q @ k.mT / 8**0.5).softmax(dim=-1) @ v
+    >>> torch.allclose(full_attention(q, k, v), expected, atol=1e-5)
+    True
+
+    Args:
+        q: Queries, (batch, heads, tokens, head size).
+        k: Keys, of the same shape.
+        v: Values, of the same shape, which is also the result's.
+    """
     # No dropout on the weights: on the CPU it would force the N x N path.
     return call_fused(F.scaled_dot_product_attention, q, k, v)

@@ -24,6 +24,21 @@ def _summarise(keys: Tensor, values: Tensor) -> Tensor:
 
 
 def latent_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Attention through a few summaries of the values, in O(N) for N tokens.
+
+    It is softmax(q) (softmax(k)^T v), with the first softmax over features and the second over tokens.
+
+    >>> import torch
+    >>> from inverter.variants import latent_attention
+    >>> q, k, v = torch.randn(3, 2, 4, 100, 8).unbind()
+    >>> latent_attention(q, k, v).shape
+    torch.Size([2, 4, 100, 8])
+
+    Args:
+        q: Queries, (batch, heads, tokens, head size).
+        k: Keys, of the same shape.
+        v: Values, of the same shape, which is also the result's.
+    """
     return q.softmax(dim=-1) @ _summarise(k.mT, v)
 
 

@@ -11,6 +11,22 @@ INSTEAD = "The 'full' attention computes the same function from the same weights
 
 
 def xformers_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Exact softmax attention through xformers' memory-efficient kernel.
+
+    On CUDA it needs the `xformers` extra. On any other device it is `full_attention`, and needs nothing.
+
+    >>> import torch
+    >>> from inverter.variants import xformers_attention
+    >>> q, k, v = torch.randn(3, 2, 4, 10, 8).unbind()
+    >>> expected = torch.nn.functional.scaled_dot_product_attention(q, k, v)
+    >>> torch.allclose(xformers_attention(q, k, v), expected, atol=1e-5)
+    True
+
+    Args:
+        q: Queries, (batch, heads, tokens, head size).
+        k: Keys, of the same shape.
+        v: Values, of the same shape, which is also the result's.
+    """
     if not q.is_cuda:
         return full_attention(q, k, v)
     try:

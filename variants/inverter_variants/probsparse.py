@@ -59,6 +59,21 @@ def probsparse_weights(q: Tensor, k: Tensor, rows: slice = slice(None)) -> Tenso
 
 
 def probsparse_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Informer's sparse attention, in O(N log N) for N tokens.
+
+    The 5 ln N or so queries whose scores are least uniform get exact attention. The others get the mean of the values.
+
+    >>> import torch
+    >>> from inverter.variants import probsparse_attention
+    >>> q, k, v = torch.randn(3, 2, 4, 100, 8).unbind()
+    >>> probsparse_attention(q, k, v).shape
+    torch.Size([2, 4, 100, 8])
+
+    Args:
+        q: Queries, (batch, heads, tokens, head size).
+        k: Keys, of the same shape.
+        v: Values, of the same shape, which is also the result's.
+    """
     index, clear = _active_queries(q, k)
     attended = full_attention(q.gather(-2, _spread(index, q)), k, v)
     lazy = v.mean(dim=-2, keepdim=True).to(attended.dtype)
