@@ -4,11 +4,15 @@ import torch
 from torch import nn
 
 from inverter import InverterError
-from inverter.adapt.blueprint import NAMES
+from inverter.adapt import NAMES
 from inverter.testing import assert_attention, check_attention
 from tests.adapt.layers import Masked, Plain, with_positions
 
 COUNTS = (3, 40)
+CHECKS = [
+    *("convention", "token counts", "repeatability", "equivariance", "batch independence"),
+    *("causality", "gradient flow", "block", "maps"),
+]
 OWN_GENERATOR = np.random.default_rng(0)
 
 
@@ -18,14 +22,18 @@ def not_ok(report):
 
 def test_the_report_on_a_sound_layer_reads_as_plain_text():
     text = str(assert_attention(nn.MultiheadAttention(16, 2), strict=True))
-    assert text.startswith("MultiheadAttention: usable")
-    for words in ("need_weights=False", "equivariance", "batch independence", "repeatability", "causality", "gradient"):
-        assert words in text
+    title, _, *rows = text.splitlines()
+    assert title == "MultiheadAttention: usable with invert()"
+    assert [row[:31] for row in rows] == [f"  {check:<20}ok       " for check in CHECKS]
+    assert rows[0].endswith("m(x, x, x, need_weights=False) on [tokens batch width], width 16")
+    assert rows[1].endswith("Runs on 3, 13, 32, 128, 384 tokens.")
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_built_in_needs_no_guard(name):
-    assert not_ok(check_attention(name, dim=16, heads=2, counts=COUNTS)) == {}
+    report = check_attention(name, dim=16, heads=2, counts=COUNTS)
+    assert [finding.check for finding in report.findings] == (["convention"] if name == "none" else CHECKS)
+    assert not_ok(report) == {}
 
 
 @pytest.mark.parametrize(
@@ -41,7 +49,8 @@ def test_a_built_in_needs_no_guard(name):
 def test_a_habit_is_reported_under_its_own_check_only(layer, expected):
     report = assert_attention(layer, counts=COUNTS)
     assert not_ok(report) == expected
-    with pytest.raises(AssertionError, match=next(iter(expected))):
+    ((check, status),) = expected.items()
+    with pytest.raises(AssertionError, match=f"{check} +{status}"):
         assert_attention(layer, counts=COUNTS, strict=True)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from inverter import InverterError
+from inverter.adapt.guards import Guards
 from inverter.adapt.order import sort_variates
 from tests.adapt.layers import Masked, Plain, TokenBatchNorm, guarded_layers, with_positions, zero_output
 from tests.properties import DIM, assert_same, check_all, check_permutation, history, small_model
@@ -25,6 +26,26 @@ HABITS = {
     "batch statistics": {"after": TokenBatchNorm(DIM, track_running_stats=False)},
     "overwrites its input": {"before": lambda x: x.mul_(2)},
 }
+UNGUARDED = Guards(seed=False, by_window=False, copies=False)
+BY_WINDOW = Guards(seed=False, by_window=True, copies=False)
+SEEDED = Guards(seed=True, by_window=True, copies=False)
+NEEDED = {
+    "positions": UNGUARDED,  # the order guard is the network's
+    "torch noise": SEEDED,
+    "numpy noise": SEEDED,
+    "python noise": SEEDED,
+    "batch mean": BY_WINDOW,
+    "batch maximum": BY_WINDOW,
+    "earlier windows": BY_WINDOW,
+    "place in the batch": BY_WINDOW,
+    "batch statistics": BY_WINDOW,
+    "overwrites its input": Guards(seed=False, by_window=False, copies=True),
+}
+
+
+def guards_by_count(model):
+    (layer,) = guarded_layers(model)
+    return {count: guards for (count, _, _), guards in layer.examined.items()}
 
 
 def random_state():
@@ -41,6 +62,19 @@ def test_a_habit_that_starts_late_is_guarded(habit):
     model = small_model(Plain(**HABITS[habit], above=LATE), depth=1)
     for variates in (LATE, LATE + 1):
         check_all(model, history(3, variates, ties=True, gaps=True))
+    assert guards_by_count(model) == {LATE: UNGUARDED, LATE + 1: NEEDED[habit]}
+
+
+def test_an_exported_model_keeps_a_guard_that_only_another_count_needed():
+    shapes = []
+    layer = Plain(before=lambda x: shapes.append(x.shape) or x, after=lambda y: y + (y.shape[1] > 5) * y.mean(dim=0))
+    model = small_model(layer, depth=1)
+    for variates in (5, 6, 4):
+        model(history(2, variates))
+    assert guards_by_count(model) == {5: UNGUARDED, 6: BY_WINDOW, 4: UNGUARDED}
+    shapes.clear()
+    torch.export.export(model, (history(2, 5),))
+    assert shapes == [(1, 5, DIM)] * 2
 
 
 @pytest.mark.parametrize("habit", ["torch noise", "numpy noise", "python noise"])
@@ -88,7 +122,8 @@ def test_without_the_order_guard_the_same_layer_fails():
 
 def test_sorting_changes_neither_forecast_nor_gradient_of_a_layer_that_ignores_order():
     model, results = small_model(Plain()), []
-    for model.order_guard in (True, False):
+    for order_guard in (True, False):
+        model.order_guard = order_guard
         x = history(2, 9, ties=True).requires_grad_()
         forecast = model(x)
         results.append((forecast, *torch.autograd.grad(forecast[..., 2].sum(), x)))
@@ -96,8 +131,11 @@ def test_sorting_changes_neither_forecast_nor_gradient_of_a_layer_that_ignores_o
 
 
 def test_variates_with_identities_keep_their_places_from_window_to_window():
-    places = sort_variates(torch.randn(4, 9, 12), None, torch.randn(1, 9, DIM)).places
+    identities, order = torch.randn(1, 9, DIM), torch.randperm(9)
+    places = sort_variates(torch.randn(4, 9, 12), None, identities).places
     assert (places == places[0]).all()
+    # The place goes with the identity, and not with the column.
+    assert torch.equal(sort_variates(torch.randn(4, 9, 12), None, identities[:, order]).places, places[:, order])
 
 
 @pytest.mark.parametrize(
@@ -165,6 +203,7 @@ def test_a_layer_that_is_careless_with_its_input_acts_like_a_careful_one(pair):
     careless.load_state_dict(careful.state_dict())
     for model in (careless, careful):
         model(history(2, 6)).sum().backward()
+    assert careful.tokens.values.weight.grad.abs().max() > 0.1
     assert_same(careless.tokens.values.weight.grad, careful.tokens.values.weight.grad, "the input was overwritten")
 
 
@@ -194,3 +233,4 @@ def test_a_count_first_seen_in_another_mode_gets_the_same_guards(mode):
             assert model(history(2, variates)).isfinite().all()
             assert model.attention_maps(history(2, variates)).isfinite().all()
     assert guarded_layers(model)[0].examined == guarded_layers(plain)[0].examined
+    assert guards_by_count(model) == {5: UNGUARDED, 6: BY_WINDOW}

@@ -3,9 +3,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from inverter.adapt.maps import MapSource
 from inverter.model.network import evaluating
 from tests.adapt.layers import Masked, Plain, guarded_layers, with_positions, zero_output
-from tests.properties import DIM, HEADS, assert_same, history, small_model
+from tests.properties import DIM, HEADS, ROUNDING, assert_same, history, small_model
 
 KINDS = [
     (nn.MultiheadAttention, "returned"),
@@ -28,6 +29,7 @@ def test_maps_follow_the_columns_and_come_the_same_in_chunks(attention, kind, pa
     model, x, order = small_model(attention, patch=patch), history(2, 7, ties=True), torch.randperm(7)
     maps = model.attention_maps(x)
     assert model.map_kind == kind
+    assert (maps - 1 / 7).abs().max() > 20 * ROUNDING  # an even map would pass all that follows
     assert_same(model.attention_maps(x[..., order]), maps[:, :, order][..., order], "maps depend on the order")
     assert_same(model.attention_maps(x[1:]), maps[1:], "maps depend on the batch")
     with evaluating(model):
@@ -44,8 +46,12 @@ def test_returned_maps_are_the_layers_own_in_the_callers_order():
 
 def test_a_map_that_stops_being_full_gives_way_to_influence_and_says_so():
     (layer,) = guarded_layers(small_model(Returning, depth=1))
+    tokens, rows = torch.randn(1, 201, DIM), slice(199, None)
     with pytest.warns(UserWarning, match="No full map is returned at 201 variates"):
-        assert layer.weights(torch.randn(1, 201, DIM), slice(199, None)).shape == (1, 2, 201)
+        weights = layer.weights(tokens, rows)
+    assert weights.shape == (1, 2, 201)
+    layer.map_source = MapSource("influence")
+    assert torch.equal(weights, layer.weights(tokens, rows))
 
 
 @pytest.mark.parametrize("after", [None, torch.Tensor.detach], ids=["by gradient", "by nudging"])

@@ -3,8 +3,7 @@ import sys
 import pytest
 
 from inverter import InverterError
-from inverter.adapt import resolve_attention
-from inverter.adapt.blueprint import NAMES
+from inverter.adapt import NAMES, resolve_attention
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bench import scaling
-from inverter.adapt.blueprint import NAMES
+from inverter.adapt import NAMES
 from inverter.cli import main
 from inverter.devices import CPU
 from inverter.speed import report
@@ -83,6 +83,7 @@ def test_peak_memory_is_the_most_held_at_once():
 
 def test_the_exponent_is_the_slope_on_log_axes():
     assert curve([3, 12, 48]).exponent(median_seconds) == pytest.approx(2)
+    assert curve([3, 3, 3, 12, 48], first=128).exponent(median_seconds) == pytest.approx(2)  # small counts don't count
 
 
 def test_overtaking_means_staying_clearly_ahead():
