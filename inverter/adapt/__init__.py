@@ -13,7 +13,6 @@
 
 from inverter.adapt.blueprint import NAMES, Attention, Blueprint, make_blueprint, resolve_attention
 from inverter.adapt.copies import clone
-from inverter.adapt.mixer import Mixer
-from inverter.adapt.projected import BuiltIn
+from inverter.adapt.mixer import BuiltIn, Mixer
 
 __all__ = ["NAMES", "Attention", "Blueprint", "BuiltIn", "Mixer", "clone", "make_blueprint", "resolve_attention"]

@@ -8,7 +8,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from inverter.adapt.convention import BATCH_FIRST, HEADS_FIRST, Convention
-from inverter.adapt.projected import ProjectedKernel, join_heads
+from inverter.adapt.mixer import ProjectedKernel, join_heads
 
 
 def _to_layout(x: Tensor, source: str, target: str, **sizes: int) -> Tensor:

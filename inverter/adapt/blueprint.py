@@ -16,9 +16,8 @@ from inverter.adapt.adapters import KernelAdapter
 from inverter.adapt.factory import Make, Sizes, as_maker, choose_sizes, name_of
 from inverter.adapt.guards import GuardedLayer, require_flow, require_repeatable
 from inverter.adapt.maps import find_map_source
-from inverter.adapt.mixer import Mixer
+from inverter.adapt.mixer import BuiltIn, Mixer
 from inverter.adapt.probe import Probe, find_structure, probing
-from inverter.adapt.projected import BuiltIn
 from inverter.adapt.recognise import Recognised, recognise
 from inverter.errors import InverterError, cause
 from inverter.seeding import building_device, seeded

@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from inverter.adapt import Blueprint
-from inverter.adapt.projected import BuiltIn
+from inverter.adapt import Blueprint, BuiltIn
 from inverter_variants import ATTENTIONS
 
 

@@ -11,8 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from inverter.adapt import Mixer
-from inverter.adapt.projected import BuiltIn
+from inverter.adapt import BuiltIn, Mixer
 from inverter.devices import CPU, DTYPES, autocast, choose_device, choose_precision
 from inverter.errors import InverterError
 from inverter.model import InvertedModel

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from inverter.adapt import resolve_attention
-from inverter.adapt.blueprint import NAMES
+from inverter.adapt import NAMES, resolve_attention
 from inverter.adapt.factory import HEAD_NAMES
 from inverter.errors import InverterError
 from inverter.model import InvertedModel, invert

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from inverter.adapt.blueprint import NAMES
+from inverter.adapt import NAMES
 from inverter.errors import InverterError
 from inverter.speed.cells import MATMUL, CurveEnded
 from inverter.speed.curves import Cell, Comparison, Curve, median_seconds, memory
