@@ -5,8 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from inverter.adapt import make_blueprint
-from inverter.adapt.projected import BuiltIn
+from inverter.adapt import BuiltIn, make_blueprint
 from inverter.model import InvertedModel, Standardised
 from inverter.model.block import Residual, feedforward
 from inverter_variants import ATTENTIONS

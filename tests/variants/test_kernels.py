@@ -5,7 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from inverter import invert
-from inverter.adapt.projected import BuiltIn, ProjectedKernel
+from inverter.adapt.mixer import BuiltIn, ProjectedKernel
 from inverter_variants import ATTENTIONS, flow_attention, latent_attention, probsparse_attention
 from inverter_variants.probsparse import directions
 
