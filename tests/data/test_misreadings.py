@@ -1,5 +1,7 @@
 """Files that invite a wrong guess get the right values, or a message that names the cause."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -86,3 +88,15 @@ def test_a_numeric_time_has_a_step_too(lines):
     assert require_step(table, None, spacing=10) is table
     with pytest.raises(InverterError, match=r"step of 10, but .* step of 1\."):
         require_step(table, None, spacing=1)
+
+
+@pytest.mark.parametrize("lines", [["1.5,x", "2.5,x", "1.5,x", "x,1.5"], ["1.5,x"], ["x,y", "1.5,x", "y,2"]])
+def test_blank_lines_change_nothing_in_a_table_where_no_row_looks_like_data(read, lines):
+    def outcome(text):
+        try:
+            return read(text).values.tolist()
+        except InverterError as error:
+            assert "encoding" not in str(error)
+            return re.sub(r"\d+", "", str(error))
+
+    assert outcome("\n\n".join(lines)) == outcome("\n".join(lines))

@@ -33,16 +33,24 @@ def read_delimited(content: bytes, reading: Reading) -> RawTable:
     """The table in the bytes of a text file."""
     encoding = reading.encoding or _encoding_of(content)
     try:
-        return _read_text(io.TextIOWrapper(io.BytesIO(content), encoding), reading)
-    except (UnicodeError, LookupError) as error:
-        raise InverterError(
-            f"Cannot read the file as {encoding} ({error}). Name its encoding with {option('Reading.encoding')}."
-        ) from None
+        text = io.TextIOWrapper(io.BytesIO(content), encoding)
+    except LookupError as error:
+        raise _wrong_encoding(encoding, error) from None
+    try:
+        return _read_text(text, reading)
+    except UnicodeError as error:
+        raise _wrong_encoding(encoding, error) from None
     except (csv.Error, pd.errors.ParserError) as error:
         raise InverterError(
             f"Cannot split the file into cells ({str(error).strip()}). "
             f"Look for an unclosed quote, or give {option('Reading.separator')}."
         ) from None
+
+
+def _wrong_encoding(encoding: str, error: Exception) -> InverterError:
+    return InverterError(
+        f"Cannot read the file as {encoding} ({error}). Name its encoding with {option('Reading.encoding')}."
+    )
 
 
 def _not_a_table() -> InverterError:

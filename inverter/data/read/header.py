@@ -36,10 +36,10 @@ def find_header(rows: Rows, start: int, pattern: RowPattern) -> int | None:
     candidates = _candidates(rows, start, pattern)
     if candidates:
         return _best_candidate(rows, candidates, pattern)
+    if pattern.date_column is not None or start not in rows:
+        return None
     body = [row for line, row in rows.items() if line > start]
-    if pattern.date_column is None and _is_numeric_header(rows[start], body, pattern):
-        return start
-    return None
+    return start if _is_numeric_header(rows[start], body, pattern) else None
 
 
 def column_names(header: list[str], above: list[str], below: list[str]) -> list[str]:

@@ -67,7 +67,7 @@ def start_of_data(rows: Rows, pattern: RowPattern) -> int:
         for position in range(len(lines) - run + 1):
             if all(fits[position : position + run]):
                 return lines[position]
-    return lines[0] + 1
+    return lines[1] if len(lines) > 1 else lines[0] + 1  # no row fits, so the first is taken for the names
 
 
 def has_word(row: list[str]) -> bool:
