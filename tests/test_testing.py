@@ -84,3 +84,22 @@ def test_checking_leaves_the_random_state_alone():
 def test_a_wrong_name_is_an_error():
     with pytest.raises(InverterError, match="got 'fulll'"):
         check_attention("fulll")
+
+
+def test_an_unused_weight_of_a_kernel_is_named_although_our_projections_have_one_of_that_name():
+    class Kernel(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bias = nn.Parameter(torch.zeros(1))
+
+        def forward(self, q, k, v):
+            return nn.functional.scaled_dot_product_attention(q, k, v)
+
+    finding = check_attention(Kernel(), dim=16, counts=[3])["gradient flow"]
+    assert (finding.status, finding.detail) == ("limited", "No gradient reaches bias, which stay untrained.")
+
+
+@pytest.mark.parametrize("default", [0, -1])
+def test_a_default_that_is_no_head_count_gives_way_to_ours(default):
+    report = check_attention(lambda dim, heads=default: nn.MultiheadAttention(dim, heads), dim=16, counts=[3])
+    assert not_ok(report) == {}

@@ -100,7 +100,7 @@ class _SizeParameters(NamedTuple):
         if dim is not None and not sizes.dim_given:
             sizes = replace(sizes, dim=dim)
         heads = _whole_default(self.heads)
-        if heads is not None and not sizes.heads_given:
+        if heads is not None and heads > 0 and not sizes.heads_given:  # 0 and -1 stand for "work it out"
             sizes = replace(sizes, heads=heads)
         return sizes
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from inverter.adapt import Attention, make_blueprint
 from inverter.adapt.blueprint import identify
-from inverter.adapt.factory import choose_sizes
+from inverter.adapt.factory import choose_sizes, name_of
 from inverter.errors import InverterError, require_count
 from inverter.testing.checks import examine_alone, examine_in_a_block
 from inverter.testing.report import Finding, Report
@@ -54,8 +54,7 @@ def check_attention(
     try:
         name, make, found = identify(attention, choose_sizes(dim, heads))
     except InverterError as error:
-        name = getattr(attention, "__name__", type(attention).__name__)
-        return Report(name, (Finding("convention", "failed", str(error)),))
+        return Report(name_of(attention), (Finding("convention", "failed", str(error)),))
     alone = Report(name, tuple(examine_alone(name, found, counts)))
     if not alone.usable:
         return alone

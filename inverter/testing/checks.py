@@ -1,5 +1,6 @@
 """The checks. Each turns the probe's measurements into one Finding."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -150,8 +151,9 @@ def _gradients(probe: Probe) -> Finding:
 
 
 def _trainable_weights(adapter: torch.nn.Module) -> dict[str, Tensor]:
-    """By the names that the layer's author knows, which lack the adapter's first part."""
-    return {name.partition(".")[2]: weight for name, weight in adapter.named_parameters() if weight.requires_grad}
+    """By the names that the layer's author knows. Our projections around a kernel keep their own."""
+    named = adapter.named_parameters()
+    return {re.sub(r"^(layer|kernel)\.", "", name): weight for name, weight in named if weight.requires_grad}
 
 
 def _judge_gradients(to_tokens: Tensor | None, to_weights: dict[str, Tensor | None]) -> Finding:
