@@ -1,42 +1,103 @@
 import re
-import shlex
-from pathlib import Path
+import shutil
+from importlib import import_module
 
 import pytest
+from cyclopts import App
 
-from inverter.cli import app
+from inverter.cli import app, main
+from inverter.data.synthetic import two_groups
+from tests.manual import PAGES, RELEASED, ROOT, blocks, commands, name
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+COMMANDS = {command for command in app if not command.startswith("-")}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_the_python_examples_run(page, tmp_path, monkeypatch):
-    if "from transformers" in page.read_text():
-        pytest.importorskip("transformers")
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_the_tutorials_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "docs" / "cafe.csv", tmp_path)
+
+
+def with_examples(pages, *marks):
+    return [pytest.param(page, marks=marks, id=name(page)) for page in pages if blocks(page, "python")]
+
+
+@pytest.mark.parametrize("page", with_examples(PAGES) + with_examples(RELEASED, pytest.mark.slow))
+def test_the_python_examples_run(page):
+    if "from transformers" in page.read_text(encoding="utf-8"):
+        pytest.importorskip("transformers")
     namespace = {"__name__": "example"}
     for block in blocks(page, "python"):
         exec(compile(block, str(page), "exec"), namespace)
 
 
-def test_every_command_shown_parses():
-    shown = [
-        line
-        for page in PAGES
-        for block in blocks(page, "(?:sh|bash|console)")
-        for line in re.findall(r"(?:^|&& )inverter ([^#\n>|&]*)", block.replace("\\\n", ""), re.MULTILINE)
-    ]
-    assert shown
-    for line in shown:
-        app.parse_args(shlex.split(line), exit_on_error=False)
+def test_every_command_has_an_example_and_every_example_parses():
+    shown = [words[1:] for page in PAGES + RELEASED for words in commands(page, "inverter")]
+    for words in shown:
+        app.parse_args(words, exit_on_error=False)
+    assert {words[1] for page in PAGES for words in commands(page, "inverter")} == COMMANDS
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_benchmark_has_an_example_and_every_example_parses():
+    shown = [words for page in PAGES + RELEASED for words in commands(page, r"bench\.\w+")]
+    for module, *arguments in shown:
+        script = import_module(f"{module}.__main__" if module == "bench.studies" else module)
+        parser = script.app if hasattr(script, "app") else App(default_command=script.main)
+        parser.parse_args([word.replace("NAME", "inversion") for word in arguments], exit_on_error=False)
+    scripts = {path for path in (ROOT / "bench").rglob("*.py") if '== "__main__"' in path.read_text()}
+    assert {words[0] for words in shown} == {
+        f"bench.{path.relative_to(ROOT).parts[1].removesuffix('.py')}" for path in scripts
+    }
+
+
+def test_every_flag_that_a_guide_names_exists():
+    flags = {"--help", "--version", "--data"}  # the last is the benchmarks'
+    for command in COMMANDS:
+        for argument in app[command].assemble_argument_collection(parse_docstring=False):
+            flags.update(argument.names)
+    named = {flag for page in PAGES for flag in re.findall(r"`(--[a-z-]+)", page.read_text(encoding="utf-8"))}
+    assert named - flags == set()
+    assert len(named) > 30
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pages", [PAGES, RELEASED], ids=["today's", "released"])
+def test_the_commands_on_a_table_run(pages):
+    data = two_groups(1200)
+    data[:1000].to_csv("data.csv")
+    data.to_csv("newer.csv")
+    data.assign(fault=(data.index.day == 1).astype(int)).to_csv("labelled.csv")
+    shown = [words[1:] for page in pages for words in commands(page, "inverter")]
+    # Several processes have tests of their own.
+    runnable = [words for words in shown if {"data.csv", "model.safetensors"} & set(words) and "--devices" not in words]
+    for words in runnable:
+        main([*words, "--epochs", "1"] if words[0] == "fit" else words)
+    assert {words[0] for words in runnable} >= {"fit", "forecast", "evaluate", "relations", "detect", "export"}
+
+
+@pytest.mark.slow
+def test_the_tutorials_commands_print_what_it_shows(capsys):
+    for words in commands(TUTORIAL, "inverter"):
+        main(words[1:])
+    printed = capsys.readouterr()
+    _, how_it_was_read, scores = blocks(TUTORIAL, "text")
+    assert how_it_was_read in printed.err
+
+    number = r"\d+\.\d+"
+    assert re.sub(number, "", printed.out).split() == re.sub(number, "", scores).split()
+    found, shown = ([float(each) for each in re.findall(number, text)] for text in (printed.out, scores))
+    assert found == pytest.approx(shown, rel=0.03)  # another CPU rounds differently
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"

@@ -29,7 +29,7 @@ def test_installed_outside_the_checkout_the_demo_fit_and_bench_work(source, tmp_
     made = {path.name for path in (tmp_path / "demo").iterdir()}
     assert made >= {"data.csv", "model.safetensors", "forecast.png", "relations.png", "anomalies.png"}
     scores = json.loads(run("site/bin/inverter", "fit", "demo/data.csv", "--out", "again", "--epochs", "1", "--json"))
-    assert scores["mse"] < scores["baselines"]["last"]["mse"]
+    assert scores["mse"] < 0.97 * scores["baselines"]["linear"]["mse"]  # where training starts
 
     if source == "wheel":
         (tmp_path / "mine.py").write_text("import torch\ndef layer(dim): return torch.nn.MultiheadAttention(dim, 8)\n")

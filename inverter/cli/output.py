@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from inverter.data import write_csv
+from inverter.data.write import write_csv
 from inverter.errors import InverterError
 from inverter.files import require_writable, write_atomically
 from inverter.forecast.scores import Scores

@@ -12,6 +12,10 @@ DETAIL_WIDTH = 88
 class Finding(NamedTuple):
     """The result of one check.
 
+    >>> from inverter.testing import check_attention
+    >>> check_attention("full", dim=16, counts=[8])["repeatability"]
+    Finding(check='repeatability', status='ok', detail='Two calls in eval agree.')
+
     Attributes:
         check: Its name, such as "causality".
         status: "ok"; "guarded" if the layer fails the check and invert() makes up for it; "limited" if the layer is

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from inverter import InverterError
-from inverter.data import Reading, read_table, require_step
+from inverter.data import Reading, read_table
+from inverter.data.steps import require_step
 
 DAYS = pd.date_range("2023-01-01", periods=60)
 MONTHS = pd.date_range("2015-01-01", periods=60, freq="MS")

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from inverter import InverterError
-from inverter.data import Reading, read_table, require_step
+from inverter.data import Reading, read_table
+from inverter.data.steps import require_step
 
 HOURS = pd.date_range("2024-02-28 21:00", periods=60, freq="h")
 DAYS = pd.date_range("2024-01-01", periods=40)

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from inverter import InverterError
-from inverter.data import Reading, match_names, read_table
+from inverter.data import Reading, read_table
+from inverter.data.names import match_names
 
 NAN = np.nan
 

@@ -3,7 +3,7 @@ import io
 
 import pandas as pd
 
-from inverter.data import write_csv
+from inverter.data.write import write_csv
 
 NAMES = ["=SUM(A1)", "+a", "-b", "@c", "'=d", "'e", "-1", "773869", "$x$", "[red]", "気温", 'a,"b"']
 

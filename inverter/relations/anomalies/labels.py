@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from inverter.data import Reading, Table, match_names, read_table
-from inverter.data.names import quoted
+from inverter.data import Reading, Table, read_table
+from inverter.data.names import match_names, quoted
 from inverter.data.windows import Windows
 from inverter.errors import InverterError
 from inverter.files import PathLike
