@@ -92,7 +92,8 @@ class Span:
         validation, test = (part if part >= windows.horizon else 0 for part in (validation, test))
         moved = Split(rows - validation - test, validation, test)
         log.warning(
-            f"The model has already learned from the first {min(learned, rows):,} rows, so they can't judge it. "
+            f"The first {min(learned, rows):,} rows are no later than those that the model has learned from, so they "
+            "can't judge it. "
             f"This leaves {moved.train:,} training, {validation:,} validation and {test:,} test rows."
         )
         return moved
@@ -100,7 +101,8 @@ class Span:
     def _rows_learned(self, windows: Windows) -> tuple[int, int]:
         if windows.clock is not None and self.times is not None:
             return self.times.rows_learned(windows.clock[: windows.rows])
-        if windows.rows >= self.rows:  # it may be the last table, with rows added
+        if windows.rows >= self.rows:
+            log.warning("Without times, this table is taken to be that of the last fit, with any new rows at its end.")
             return self.split.train, self.split.learned
         log.warning("Without times, the model's earlier rows can't be told from others. These are taken to be new.")
         return 0, 0

@@ -1,7 +1,7 @@
 """Prediction intervals by split conformal calibration on the validation part."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -18,6 +18,7 @@ from inverter.model.standardise import standardise, steps_since_observed
 # The coverages, in percent, at which errors are kept. Model files hold one number for each.
 LEVELS = (0, 1, 10, 20, 30, 40, 50, 60, 70, 75, 80, 85, 90, 92.5, 95, 96.5, 98, 99, 99.5, 99.9)
 CELLS = 4_000_000  # the most errors to calibrate on
+ENOUGH_WINDOWS, ENOUGH_HORIZONS = 500, 10  # to calibrate on without help; windows within a horizon share errors
 SPREAD_FLOOR = 0.5  # in training standard deviations; a quiet lookback doesn't promise a quiet future
 
 
@@ -36,6 +37,7 @@ class Intervals:
 
     growth: Tensor  # (horizon,)
     widths: Tensor  # (ids, LEVELS); the row for unseen names pools all columns
+    windows: int  # how many forecasts they were calibrated on
 
     def offsets(self, batch: Batch, quantiles: Sequence[float]) -> list[Tensor]:
         """How far each quantile lies from the mean, as (batch, horizon, variates) on the standardised scale."""
@@ -53,7 +55,7 @@ class Intervals:
     def extended(self, schema: Schema) -> "Intervals":
         """For a schema that has grown. Until they are calibrated, its new columns get the pooled widths."""
         added = len(schema.names) + 1 - len(self.widths)
-        return Intervals(self.growth, torch.cat([self.widths, self.widths[UNSEEN].expand(added, -1)]))
+        return replace(self, widths=torch.cat([self.widths, self.widths[UNSEEN].expand(added, -1)]))
 
 
 def calibrate_intervals(network: ColumnModel, windows: Windows, origins: range, earlier: Intervals | None) -> Intervals:
@@ -68,12 +70,24 @@ def calibrate_intervals(network: ColumnModel, windows: Windows, origins: range, 
     if earlier is None:
         widths = pooled.repeat(len(windows.schema.names) + 1, 1)
     else:
-        widths = earlier.widths * (earlier.growth.mean() / growth.mean())  # so that their product stays
+        factor = growth.mean() / earlier.growth.mean()  # moved from one to the other, so that their product stays
+        earlier = replace(earlier, growth=earlier.growth * factor, widths=earlier.widths / factor)
+        widths = earlier.widths.clone()
         widths[UNSEEN] = pooled
     for id, variate in zip(windows.ids.tolist(), observed, strict=True):
         if len(variate):
             widths[id] = _percentiles(variate)
-    return Intervals(growth, widths)
+    intervals = Intervals(growth, widths, len(origins))
+    return intervals if earlier is None else _topped_up(intervals, earlier)
+
+
+def _topped_up(new: Intervals, earlier: Intervals) -> Intervals:
+    """A few windows give intervals that are far too narrow, so the earlier ones make up for those that are lacking."""
+    wanted = min(earlier.windows, max(ENOUGH_WINDOWS, ENOUGH_HORIZONS * len(new.growth)))
+    if new.windows >= wanted:
+        return new
+    share = new.windows / wanted
+    return Intervals(earlier.growth.lerp(new.growth, share), earlier.widths.lerp(new.widths, share), wanted)
 
 
 def _relative_errors(network: ColumnModel, windows: Windows, origins: range) -> tuple[Tensor, Tensor]:

@@ -41,7 +41,7 @@ def predict(
         return Prediction(windows.in_units(mean), {})
     if intervals is None:
         raise InverterError(
-            "This model has no intervals, because it was fitted without a validation part to measure its errors on. "
+            "This model has no intervals, because its errors were never calibrated on a validation part. "
             f"Fit it with one, as in {option('Training.split', '0.9,0.1,0')}."
         )
     bounds = [windows.in_units(mean + offset) for offset in intervals.offsets(batch, quantiles)]

@@ -15,6 +15,7 @@ from inverter.forecast.intervals import Intervals, band
 from inverter.forecast.prediction import predict
 
 DEFAULT_LEVEL = 90
+TIE = 1e-4  # MSEs that differ by a smaller share differ only by rounding
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,14 @@ class Scores:
     @property
     def beaten_by(self) -> list[str]:
         """The baselines with a lower MSE than the model's."""
-        return [name for name, baseline in self.baselines.items() if baseline.mse < self.mse]
+        return [name for name, baseline in self.baselines.items() if baseline.mse < (1 - TIE) * self.mse]
 
     @property
     def verdict(self) -> str:
         """One sentence on how the model compares with the baselines."""
         if self.beaten_by:
             return f"A baseline beats the model on MSE: {', '.join(self.beaten_by)}."
-        if all(self.mse < baseline.mse for baseline in self.baselines.values()):
+        if all(self.mse < (1 - TIE) * baseline.mse for baseline in self.baselines.values()):
             return "The model beats every baseline on MSE."
         return "The model does no better than a baseline on MSE."
 

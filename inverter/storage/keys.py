@@ -78,6 +78,7 @@ def to_contents(fitted: Fitted, baselines: Baselines) -> Contents:
         "training": fitted.training and _write_training(fitted.training),
         "history": [{"mse": epoch.mse, "windows": epoch.windows} for epoch in fitted.history],
         "baselines": {"seasonal_period": baselines.period},
+        "intervals": fitted.intervals and {"windows": fitted.intervals.windows},
         "detector": fitted.detector and {"rows": fitted.detector.rows},
         "scores": fitted.scores and _write_scores(fitted.scores),
     }
@@ -109,7 +110,6 @@ def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
     network = ColumnModel(model, schema, metadata["calendar"] and _read_calendar(metadata["calendar"]))
     for key, name in COLUMN_TENSORS.items():
         getattr(network, name).copy_(tensors[key])
-    has_intervals = "intervals.growth" in tensors
     return Fitted(
         network=network.eval(),
         schema=schema,
@@ -119,7 +119,7 @@ def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
         release=metadata["release"],
         baselines=Baselines(ridge=tensors["baselines.ridge"], period=metadata["baselines"]["seasonal_period"]),
         history=tuple(Validation(mse=epoch["mse"], windows=epoch["windows"]) for epoch in metadata["history"]),
-        intervals=Intervals(tensors["intervals.growth"], tensors["intervals.widths"]) if has_intervals else None,
+        intervals=metadata["intervals"] and _read_intervals(contents),
         detector=metadata["detector"] and _read_detector(contents),
         scores=metadata["scores"] and _read_scores(metadata["scores"]),
     )
@@ -192,6 +192,11 @@ def _read_scores(saved: Json) -> Scores:
         level=saved["level"],
         coverage=saved["coverage"],
     )
+
+
+def _read_intervals(contents: Contents) -> Intervals:
+    tensors = contents.under("intervals.")
+    return Intervals(tensors["growth"], tensors["widths"], windows=contents.metadata["intervals"]["windows"])
 
 
 def _write_detector(detector: Detector) -> Tensors:

@@ -37,6 +37,7 @@ def _from_format_1(old: Contents) -> Contents:
         "training": None,
         "history": [{"mse": mse, "windows": windows} for mse, windows in old.metadata["history"]],
         "baselines": {"seasonal_period": old.metadata["seasonal_period"]},
+        "intervals": {"windows": span["split"][1] - old.metadata["architecture"]["horizon"] + 1},
         "detector": {"rows": int(old.tensors["detector.rows"][0])} if old.under("detector.") else None,
         "scores": None,
     }

@@ -54,3 +54,8 @@ class Fitted:
     intervals: Intervals | None = None
     detector: Detector | None = None
     scores: Scores | None = None
+
+    @property
+    def is_initialised(self) -> bool:
+        """Whether `initialise` has run, in this fit or an earlier one, so that the record holds a usable model."""
+        return self.baselines is not None

@@ -75,7 +75,7 @@ def _choose_calendar(windows: Windows, split: Split, plain: Ridge) -> Ridge:
         if candidate.error < (1 - CALENDAR_GAIN) * best.error:
             best = candidate
     if best.calendar is not None:
-        log.info(f"Using each column's cycle over the {best.calendar.name}: it lowers the validation error.")
+        log.info(f"Using each column's cycle over the {best.calendar.name}: it lowers the error on held-out rows.")
     return best
 
 

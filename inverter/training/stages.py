@@ -7,8 +7,8 @@ from dataclasses import replace
 import torch
 import torch.nn.functional as F
 
-from inverter.data import Reading, Table
-from inverter.data.schema import Schema
+from inverter.data import Reading, Table, read_table
+from inverter.data.schema import UNSEEN, Schema
 from inverter.data.span import Span
 from inverter.data.split import Split, split_for_training
 from inverter.data.windows import Windows
@@ -24,7 +24,7 @@ from inverter.training.fitted import Fitted
 from inverter.training.initialisation import initialise_columns, initialise_network, is_trained
 from inverter.training.interrupts import Interrupt
 from inverter.training.processes import Processes, launch
-from inverter.training.ridge import fit_ridge
+from inverter.training.ridge import Ridge, fit_ridge
 from inverter.training.settings import Training
 from inverter.training.trainer import Trainer
 from inverter.version import __version__
@@ -49,7 +49,10 @@ def prepare(
         training: The settings of this stage and the later ones.
         reading: The overrides that `table` was read with, to carry over to later tables.
     """
+    if not isinstance(start, InvertedModel | Fitted):
+        raise InverterError(f"prepare takes a model from invert(), or forecaster.fitted, got {type(start).__name__}.")
     reading = reading or Reading()
+    table = read_table(table, reading)  # a Table comes back as it is
     if isinstance(start, Fitted):
         fitted, windows = _prepare_training_on(start, table, training, reading)
     else:
@@ -92,7 +95,8 @@ def _prepare_training_on(earlier: Fitted, table: Table, training: Training, read
     split = split_for_training(training.split, len(table.values), lookback, horizon)
     schema = earlier.schema.with_columns(table, split).with_roles(training.target, training.known)
     windows = Windows.of(table, schema, lookback, horizon)
-    if any(earlier.schema.ids_of(table.names)):  # other columns' rows are new, whatever their times
+    shares_columns = any(id != UNSEEN for id in earlier.schema.ids_of(table.names))
+    if shares_columns:  # other columns' rows are new, whatever their times
         split = earlier.span.split_for_training_on(windows, split)
 
     fitted = replace(
@@ -112,20 +116,39 @@ def _prepare_training_on(earlier: Fitted, table: Table, training: Training, read
 
 def _require_targets(windows: Windows, split: Split) -> None:
     """Each part that isn't empty needs a target value with an earlier one within a lookback of it."""
+    lookback, horizon = windows.lookback, windows.horizon
     observed = ~windows.series[windows.is_target].isnan()
-    seen = F.pad(observed.cumsum(dim=1, dtype=torch.int32), (1, 0))  # the count of values before each row
+    values_before = F.pad(observed.cumsum(dim=1, dtype=torch.int32), (1, 0))  # (targets, rows + 1)
     for part in Split._fields:
-        origins = split.origins(part, windows.lookback, windows.horizon)
+        origins = split.origins(part, lookback, horizon)
         if not origins:
             continue
-        at_origin = seen[:, origins.start : origins.stop]
-        has_history = seen[:, origins.start - windows.lookback : origins.stop - windows.lookback] < at_origin
-        has_target = at_origin < seen[:, origins.start + windows.horizon : origins.stop + windows.horizon]
-        if not (has_history & has_target).any():
+        first, end = origins.start, origins.stop
+        in_lookback = values_before[:, first:end] - values_before[:, first - lookback : end - lookback]
+        in_horizon = values_before[:, first + horizon : end + horizon] - values_before[:, first:end]
+        if not ((in_lookback > 0) & (in_horizon > 0)).any():
             raise InverterError(
-                f"The {part} part, from {windows.table.index(origins.start, origins.start + 1)[0]}, has no target "
+                f"The {part} part, from {windows.table.index(first, first + 1)[0]}, has no target "
                 "values to forecast. Change the split, or cut the empty stretch from the data."
             )
+
+
+def _require_prepared(fitted: Fitted, windows: Windows) -> None:
+    """Other data would be cut at this table's rows, and other windows hold the columns under other ids."""
+    if not isinstance(fitted, Fitted):
+        raise InverterError(
+            f"A stage takes the record from prepare, or forecaster.fitted, got {type(fitted).__name__}."
+        )
+    if not isinstance(windows, Windows) or windows.schema is not fitted.schema or windows.rows != fitted.span.rows:
+        raise InverterError(
+            "A stage takes the windows that prepare gave with its record. For other data, prepare anew."
+        )
+
+
+def _require_initialised(fitted: Fitted, windows: Windows) -> None:
+    _require_prepared(fitted, windows)
+    if not fitted.is_initialised:
+        raise InverterError("This record holds no fitted model yet. Run initialise first.")
 
 
 def initialise(fitted: Fitted, windows: Windows) -> Fitted:
@@ -140,17 +163,25 @@ def initialise(fitted: Fitted, windows: Windows) -> Fitted:
         fitted: The record from `prepare`.
         windows: The data from `prepare`.
     """
+    _require_prepared(fitted, windows)
     split = fitted.span.split
     ridge = fit_ridge(windows, split)
-    baselines = Baselines(ridge.weight, ridge.training.best_period())
-    if fitted.baselines is None:
-        network = initialise_network(fitted.network.model, windows, split, ridge, fitted.training or Training())
-    else:
+    if fitted.is_initialised:
         network = initialise_columns(fitted.network, windows, split)
-        # A baseline from a few new rows would flatter the model.
-        if ridge.validation is None or ridge.validation.error(fitted.baselines.ridge) < ridge.error:
-            baselines = fitted.baselines
-    return replace(fitted, network=network, baselines=baselines, scores=None)
+    else:
+        network = initialise_network(fitted.network.model, windows, split, ridge, fitted.training or Training())
+    return replace(fitted, network=network, baselines=_best_baselines(ridge, fitted.baselines), scores=None)
+
+
+def _best_baselines(ridge: Ridge, earlier: Baselines | None) -> Baselines:
+    """Baselines from a few new rows would flatter the model, so earlier ones stay unless validation says otherwise."""
+    new = Baselines(ridge.weight, ridge.training.best_period())
+    if earlier is None:
+        return new
+    if ridge.validation is None:
+        return earlier
+    earlier_error = ridge.validation.error(earlier.ridge)
+    return earlier if earlier_error < ridge.error else new
 
 
 def train(
@@ -168,6 +199,7 @@ def train(
         processes: The device, and the processes that share each batch. By default, those that the settings ask for.
         interrupt: Ends the training early once a signal has come.
     """
+    _require_initialised(fitted, windows)
     training = fitted.training or Training()
     processes = processes or launch(training, fitted.network.model.head.weight.dtype)
     network = copy.deepcopy(fitted.network).to(processes.device)
@@ -188,6 +220,7 @@ def calibrate(fitted: Fitted, windows: Windows) -> Fitted:
         fitted: The record from `initialise` or `train`.
         windows: The data from `prepare`.
     """
+    _require_initialised(fitted, windows)
     split = fitted.span.split
     if not split.validation:
         return fitted
@@ -207,6 +240,7 @@ def score(fitted: Fitted, windows: Windows) -> Fitted:
         fitted: The record from `initialise` or any later stage.
         windows: The data from `prepare`.
     """
+    _require_initialised(fitted, windows)
     if not fitted.span.split.test:
         return fitted
     return replace(fitted, scores=score_split(fitted, windows, fitted.span.split))

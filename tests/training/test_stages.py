@@ -37,11 +37,30 @@ def test_a_stage_can_be_left_out_or_run_again():
     assert score(trained, windows).scores.mse != linear.scores.mse
 
 
-def test_a_record_that_was_only_prepared_is_neither_scored_nor_saved(tmp_path):
+def test_a_record_that_was_only_prepared_goes_to_no_later_stage_and_is_not_saved(tmp_path):
     fitted, windows = prepared()
-    for use in (lambda: score(fitted, windows), lambda: Forecaster(fitted).save(tmp_path / "model")):
+    for stage in (train, calibrate, score):
         with pytest.raises(InverterError, match="initialise"):
-            use()
+            stage(fitted, windows)
+    with pytest.raises(InverterError, match="initialise"):
+        Forecaster(fitted).save(tmp_path / "model")
+
+
+@pytest.mark.parametrize("stage", [initialise, train, calibrate, score])
+def test_a_stage_refuses_what_was_not_prepared_together(stage, forecaster):
+    _, turned = prepare(forecaster.model, waves().iloc[:, ::-1], Training())
+    for other in (turned, forecaster.match(waves()[200:]), waves()):
+        with pytest.raises(InverterError, match="windows that prepare gave"):
+            stage(forecaster.fitted, other)
+    with pytest.raises(InverterError, match="got Forecaster"):
+        stage(forecaster, forecaster.match(waves()))
+    with pytest.raises(InverterError, match="got Forecaster"):
+        prepare(forecaster, waves(), Training())
+
+
+def test_the_linear_model_neither_beats_nor_loses_to_itself():
+    scores = quick_fit(waves(), epochs=0, calendar=False).scores
+    assert (scores.beaten_by, scores.verdict) == ([], "The model does no better than a baseline on MSE.")
 
 
 @pytest.mark.parametrize(

@@ -148,7 +148,31 @@ def test_rows_that_were_learned_from_neither_validate_nor_test(dated, caplog):
     assert again.fitted.span.split == Split(740, 20, 40)
     assert again.scores == again.evaluate(data)
     assert again.scores.windows == 40 - 5
-    assert "already learned from the first 600 rows" in caplog.text
+    assert "The first 600 rows are no later than" in caplog.text
+    assert ("taken to be that of the last fit" in caplog.text) == (not dated)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_new_rows_do_not_spoil_the_intervals(seed, tmp_path):
+    data = waves(2000, seed)
+    quick_fit(data[:1000], split="0.8,0.2,0", epochs=0).save(tmp_path / "model")
+    earlier = load(tmp_path / "model")
+    again = train_on(earlier, data[:1070], epochs=0)
+    assert again.fitted.span.split.validation == 7
+    before, after = (each.evaluate(data, split="1070,0,930").coverage for each in (earlier, again))
+    assert after == pytest.approx(before, abs=1)
+
+
+def test_many_new_rows_replace_the_intervals(forecaster):
+    noisier = waves(4000)[600:] + np.random.default_rng(1).normal(scale=[50, 5, 0], size=(3400, 3))
+    assert forecaster.evaluate(noisier).coverage < 70
+    assert train_on(forecaster, noisier, epochs=0).scores.coverage == pytest.approx(90, abs=3)
+
+
+def test_a_few_new_rows_do_not_replace_the_alarms(forecaster, caplog):
+    again = train_on(forecaster, waves(720)[600:], epochs=0)
+    assert_frame_equal(again.detect(waves()), forecaster.detect(waves()))
+    assert "The alarms stay" in caplog.text
 
 
 def test_an_older_table_does_not_make_the_model_forget_which_rows_it_knows(forecaster):

@@ -20,6 +20,7 @@ log = logging.getLogger("inverter")
 LOWEST_RATE, HIGHEST_RATE = 1e-4, 0.5
 RATES = np.geomspace(LOWEST_RATE, HIGHEST_RATE, 64)  # model files hold a threshold for each
 FEWEST_SCORES = 40
+ENOUGH_SCORES = 500  # to replace thresholds that rest on more
 TAIL_SCORES = 100
 STRETCHES = 16
 FAULT_MARGIN = 1.25
@@ -64,9 +65,15 @@ def calibrate_detector(
     if absent and not has_new_columns:
         return earlier
     detector = _fit_detector(network, windows, split)
-    if detector is not None and absent:
+    rows_needed = FEWEST_SCORES if has_new_columns else min(earlier.rows, ENOUGH_SCORES)
+    if detector is None or detector.rows < rows_needed:
+        log.warning(
+            f"The alarms stay as they were: setting them anew takes {rows_needed} rows past the first lookback."
+        )
+        return earlier
+    if absent:
         log.warning(f"The alarms are set anew for this data's columns, and no longer cover {quoted(absent)}.")
-    return detector or earlier
+    return detector
 
 
 def _fit_detector(network: ColumnModel, windows: Windows, split: Split) -> Detector | None:
