@@ -8,6 +8,7 @@ import copy
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,9 @@ app = App()
 def score(attention: Attention, data: Path, order_guard: bool = True) -> dict[str, float]:
     start = time.process_time()
     torch.manual_seed(0)
-    model = invert(attention, lookback=96, horizon=12, dim=DIM, heads=HEADS)
-    model.order_guard &= order_guard
+    model = invert(
+        attention, lookback=96, horizon=12, dim=DIM, heads=HEADS, order="content" if order_guard else "given"
+    )
     scores = fit(model, data / DATA_FILE, training=Training(**BUDGET, seed=0, progress=False)).scores
     assert scores is not None
     return {"mse": scores.mse, "cpu_seconds": round(time.process_time() - start, 1)}
@@ -101,7 +103,7 @@ BY_HAND: dict[str, Callable[[Any, Tensor], Tensor]] = {
 def unwrapped(model: InvertedModel, call: Callable[[Any, Tensor], Tensor]) -> InvertedModel:
     """The same network and weights, with the layer called directly and no guard."""
     twin = copy.deepcopy(model)
-    twin.order_guard = False
+    twin.architecture = replace(twin.architecture, order="given")
     for part in list(twin.modules()):
         if isinstance(guarded := getattr(part, "layer", None), GuardedLayer):
             part.layer = ByHand(getattr(guarded.bare, "layer", guarded.bare), call)

@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from inverter.cli import commands
 from inverter.cli.bench import bench
+from inverter.cli.check import check
 from inverter.cli.demo import demo
 from inverter.cli.output import printable
 from inverter.errors import InverterError, naming_flags
@@ -23,7 +24,7 @@ app = App(
     result_action="return_value",
 )
 app.command(demo, sort_key=0)
-for order, command in enumerate((*commands.ALL, bench), start=1):
+for order, command in enumerate((*commands.ALL, check, bench), start=1):
     app.command(command, sort_key=order)
 
 

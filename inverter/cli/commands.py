@@ -12,7 +12,7 @@ from cyclopts import Parameter
 
 from inverter.adapt import resolve_attention
 from inverter.adapt.blueprint import NAMES
-from inverter.cli.output import check_outputs, emit_scores, emit_table, printable, report_events, unused_name
+from inverter.cli.output import check_outputs, emit_scores, emit_table, report_events, unused_name
 from inverter.data import Reading
 from inverter.errors import InverterError
 from inverter.forecaster import Forecaster, load
@@ -21,7 +21,6 @@ from inverter.model import InvertedModel, invert
 from inverter.relations import compare_with_labels, take_labels
 from inverter.relations import events as find_events
 from inverter.seeding import seeded
-from inverter.testing import check_attention
 from inverter.training import Training
 from inverter.training.processes import is_main_process
 
@@ -195,14 +194,6 @@ def detect(
     emit_table(frame, out)
 
 
-def check(layer: Annotated[str, Parameter(help="module:factory")], /) -> None:
-    """Report how an attention layer behaves, and what invert() does about it."""
-    report = check_attention(resolve_attention(layer))
-    print(printable(str(report)))
-    if not report.usable:
-        sys.exit(1)
-
-
 def export(
     model: Model, /, *, out: Annotated[Path, Parameter(help="The ONNX file to write.")], attention: Layer = None
 ) -> None:
@@ -216,4 +207,4 @@ def _open(model: Path, attention: str | None) -> Forecaster:
     return load(model, None if attention is None else resolve_attention(attention))
 
 
-ALL: tuple[Callable[..., None], ...] = (fit, evaluate, forecast, relations, detect, check, export)
+ALL: tuple[Callable[..., None], ...] = (fit, evaluate, forecast, relations, detect, export)

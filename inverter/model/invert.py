@@ -1,13 +1,9 @@
 """invert(): check the arguments and build the network."""
 
-from numbers import Real
-
 from inverter.adapt import Attention, make_blueprint
-from inverter.errors import InverterError, require_count
-from inverter.model.network import Architecture, InvertedModel
+from inverter.model.architecture import Architecture, Order, check_arguments
+from inverter.model.network import InvertedModel
 from inverter.seeding import building_device, seeded
-
-MAX_STEPS = 8192
 
 
 def invert(
@@ -23,6 +19,7 @@ def invert(
     patch: int | None = None,
     normalize: bool = True,
     linear_path: bool = True,
+    order: Order = "auto",
 ) -> InvertedModel:
     """Build a forecaster that makes each variate one token and runs `attention` across the variates.
 
@@ -44,21 +41,13 @@ def invert(
         patch: Cut each variate into patches of this many steps, and attend along time as well.
         normalize: Standardise each variate's window, and undo that on the forecast.
         linear_path: Add a linear map from lookback to horizon. Without it, this is the paper's architecture.
+        order: The order in which a third-party layer gets the variates. "given" keeps the input's, for a layer that
+            uses it. "content" sorts them, so that permuting them only permutes the forecast. "auto" is "content"
+            for tensors, and the table's order under `fit`.
 
     The new weights follow `torch.manual_seed`, and the random state is left as it was found.
     """
-    sizes = {"lookback": lookback, "horizon": horizon, "depth": depth}
-    optional = {"dim": dim, "heads": heads, "ff_dim": ff_dim, "patch": patch}
-    for name, size in (sizes | {name: size for name, size in optional.items() if size is not None}).items():
-        require_count(name, size)
-    if max(lookback, horizon) > MAX_STEPS:
-        raise InverterError(
-            f"lookback and horizon are at most {MAX_STEPS}, got {lookback} and {horizon}. Resample to a coarser step."
-        )
-    if patch is not None and patch > lookback:
-        raise InverterError(f"patch must be at most the lookback, got patch={patch} and lookback={lookback}.")
-    if not isinstance(dropout, Real) or not 0 <= dropout < 1:
-        raise InverterError(f"dropout must be at least 0 and below 1, got {dropout!r}.")
+    check_arguments(lookback, horizon, depth, dropout, order, dim=dim, heads=heads, ff_dim=ff_dim, patch=patch)
 
     with seeded(building_device(), seed=None):
         blueprint = make_blueprint(attention, dim, heads)
@@ -73,5 +62,6 @@ def invert(
             patch=None if patch is None else int(patch),
             normalize=bool(normalize),
             linear_path=bool(linear_path),
+            order=order,
         )
         return InvertedModel(blueprint, architecture).to(device=blueprint.device, dtype=blueprint.dtype)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import cast
 
 import torch
@@ -12,26 +11,11 @@ from torch import Tensor, nn
 from inverter.adapt import Blueprint
 from inverter.adapt.order import Sorted, sort_variates
 from inverter.errors import InverterError
+from inverter.model.architecture import Architecture
 from inverter.model.block import Block
 from inverter.model.standardise import Standardised, standardise
 from inverter.model.tokens import Tokens
 from inverter_variants.precision import without_autocast
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """invert()'s arguments, apart from the attention, with every default filled in."""
-
-    lookback: int
-    horizon: int
-    dim: int
-    heads: int
-    depth: int
-    ff_dim: int
-    dropout: float
-    patch: int | None
-    normalize: bool
-    linear_path: bool
 
 
 @contextmanager
@@ -60,8 +44,6 @@ class InvertedModel(nn.Module):
         self.attention_name = blueprint.name
         self.built_in = blueprint.built_in
         self.map_kind = blueprint.map_kind
-        # No probe can show that a foreign layer ignores order on every input, and sorting costs next to nothing.
-        self.order_guard = not blueprint.built_in
         self.tokens = Tokens(shape.lookback, shape.patch, shape.dim)
         self.dropout = nn.Dropout(shape.dropout)
         patched = self.tokens.patches > 1
@@ -69,6 +51,11 @@ class InvertedModel(nn.Module):
         self.norm = nn.LayerNorm(shape.dim)
         self.head = nn.Linear(self.tokens.patches * shape.dim, shape.horizon)
         self.linear_path = nn.Parameter(torch.zeros(shape.horizon, shape.lookback)) if shape.linear_path else None
+
+    @property
+    def order_guard(self) -> bool:
+        """Whether the variates are sorted. No probe can show that a foreign layer ignores order on every input."""
+        return not self.built_in and self.architecture.order != "given"
 
     def forward(self, x: Tensor) -> Tensor:
         window = self.standardise(x)

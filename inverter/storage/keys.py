@@ -30,7 +30,7 @@ Tensors = dict[str, Tensor]
 # These keys are also the public arguments of invert(), Reading and Training.
 ARCHITECTURE = (
     *("lookback", "horizon", "dim", "heads", "depth"),
-    *("ff_dim", "dropout", "patch", "normalize", "linear_path"),
+    *("ff_dim", "dropout", "patch", "normalize", "linear_path", "order"),
 )
 READING = ("time", "missing", "separator", "decimal", "encoding", "header", "date_order", "sheet", "keep")
 TRAINING = (

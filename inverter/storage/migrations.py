@@ -22,7 +22,7 @@ def _from_format_1(old: Contents) -> Contents:
     metadata = {
         "release": "0.1.0",
         "attention": old.metadata["attention"],
-        "architecture": old.metadata["architecture"],
+        "architecture": old.metadata["architecture"] | {"order": "content"},
         "schema": {
             "columns": columns["names"],
             "targets": columns["targets"],

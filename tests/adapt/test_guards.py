@@ -114,16 +114,15 @@ def test_the_order_guard_is_exact_to_the_bit(patch, identities):
 
 
 def test_without_the_order_guard_the_same_layer_fails():
-    model = small_model(Plain(before=with_positions))
-    model.order_guard = False
+    model = small_model(Plain(before=with_positions), order="given")
     with pytest.raises(AssertionError, match="order of the variates"):
         check_permutation(model, history(2, 9))
 
 
 def test_sorting_changes_neither_forecast_nor_gradient_of_a_layer_that_ignores_order():
-    model, results = small_model(Plain()), []
-    for order_guard in (True, False):
-        model.order_guard = order_guard
+    layer, results = Plain(), []
+    for order in ("content", "given"):
+        model = small_model(layer, order=order)
         x = history(2, 9, ties=True).requires_grad_()
         forecast = model(x)
         results.append((forecast, *torch.autograd.grad(forecast[..., 2].sum(), x)))
