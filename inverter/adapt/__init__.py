@@ -12,7 +12,18 @@
 """
 
 from inverter.adapt.blueprint import NAMES, Attention, Blueprint, make_blueprint, resolve_attention
+from inverter.adapt.convention import Call
 from inverter.adapt.copies import clone
 from inverter.adapt.mixer import BuiltIn, Mixer
 
-__all__ = ["NAMES", "Attention", "Blueprint", "BuiltIn", "Mixer", "clone", "make_blueprint", "resolve_attention"]
+__all__ = [
+    "NAMES",
+    "Attention",
+    "Blueprint",
+    "BuiltIn",
+    "Call",
+    "Mixer",
+    "clone",
+    "make_blueprint",
+    "resolve_attention",
+]

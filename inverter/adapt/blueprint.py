@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from inverter.adapt.adapters import KernelAdapter
+from inverter.adapt.convention import Call
 from inverter.adapt.factory import Make, Sizes, as_maker, choose_sizes, name_of
 from inverter.adapt.guards import GuardedLayer, require_flow, require_repeatable
 from inverter.adapt.maps import find_map_source
@@ -79,12 +80,20 @@ def resolve_attention(spec: str) -> Attention:
     return found
 
 
-def make_blueprint(attention: Attention, dim: int | None, heads: int | None) -> Blueprint:
-    """The Blueprint of a built-in's name, a module, a factory or a kernel. A size that is None is chosen here."""
+def make_blueprint(
+    attention: Attention,
+    dim: int | None,
+    heads: int | None,
+    *,
+    call: Call | None = None,
+    residual: bool | None = None,
+    feedforward: bool | None = None,
+) -> Blueprint:
+    """The Blueprint of a built-in's name, a module, a factory or a kernel. Whatever is None is worked out here."""
     sizes = choose_sizes(dim, heads)
     if callable(attention):
-        name, make, found = identify(attention, sizes)
-        return third_party_blueprint(name, make, found)
+        name, make, found = identify(attention, sizes, call=call)
+        return third_party_blueprint(name, make, found, residual=residual, feedforward=feedforward)
     if not isinstance(attention, str) or attention not in NAMES:
         raise InverterError(
             f"attention must be one of {', '.join(NAMES)}, a module, a factory or a kernel, got {attention!r}."
@@ -103,19 +112,21 @@ def _built_in_blueprint(name: str, sizes: Sizes) -> Blueprint:
     return Blueprint(name, sizes.dim, heads, lambda: BuiltIn(variant, sizes.dim, heads), map_kind=variant.map_kind)
 
 
-def identify(attention: Callable[..., Any], sizes: Sizes) -> tuple[str, Make, Recognised]:
+def identify(attention: Callable[..., Any], sizes: Sizes, *, call: Call | None = None) -> tuple[str, Make, Recognised]:
     """The layer's name, a way to make more of it, and how to call it."""
     with seeded(building_device()), torch.inference_mode(False):
         make, sizes = as_maker(attention, sizes)
         layer = make()
     name = name_of(layer)
-    found = recognise(name, layer, sizes)
+    found = recognise(name, layer, sizes, call)
     if sizes.dim_given and found.plan.dim != sizes.dim:
         raise InverterError(f"{name} has width {found.plan.dim}, got dim={sizes.dim}. Leave dim out.")
     return name, make, found
 
 
-def third_party_blueprint(name: str, make: Make, found: Recognised) -> Blueprint:
+def third_party_blueprint(
+    name: str, make: Make, found: Recognised, *, residual: bool | None = None, feedforward: bool | None = None
+) -> Blueprint:
     """Refuse an identified layer that no guard can make sound, or else find what a block must know of it."""
     plan = found.plan
     probe = found.probe
@@ -139,8 +150,8 @@ def third_party_blueprint(name: str, make: Make, found: Recognised) -> Blueprint
         plan.heads,
         build,
         built_in=False,
-        has_residual=structure.has_residual,
-        has_feedforward=structure.has_feedforward,
+        has_residual=structure.has_residual if residual is None else residual,
+        has_feedforward=structure.has_feedforward if feedforward is None else feedforward,
         map_kind=map_source.kind,
         device=plan.device,
         # Module.to(dtype) would make complex weights real.

@@ -27,6 +27,8 @@ WEIGHT_SWITCHES = frozenset(
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 KEY_NAMES = ("k", "key", "keys")
 
+Call = Callable[[Any, Tensor], Any]  # call(layer, x), on (batch, tokens, width)
+
 
 @dataclass(frozen=True)
 class Convention:
@@ -42,6 +44,7 @@ class Convention:
     blanks: int = 0  # further required arguments, such as a mask, which get None
     blank_keywords: tuple[str, ...] = ()  # the same, where they are keyword-only
     switches: tuple[str, ...] = ()  # the arguments that ask it for its attention weights
+    function: Call | None = None  # the caller's own, which stands for all the arguments
 
     @property
     def is_kernel(self) -> bool:
@@ -54,7 +57,7 @@ class Convention:
         blank_keywords = dict.fromkeys(self.blank_keywords, None)
         switches = dict.fromkeys(self.switches, with_weights)
         keywords = blank_keywords | switches  # a name may be in both, and is then a switch
-        result = layer(*inputs, *blanks, **keywords)
+        result = layer(*inputs, *blanks, **keywords) if self.function is None else self.function(layer, *inputs)
         if isinstance(result, Mapping):
             result = list(result.values())
         parts = result if isinstance(result, tuple | list) else [result]
@@ -64,6 +67,8 @@ class Convention:
         return tensors
 
     def __str__(self) -> str:
+        if self.function is not None:
+            return f"call(m, x) on [{self.takes}]"
         callee = "f" if self.is_kernel else "m"
         arguments = ["q", "k", "v"] if self.is_kernel else ["x"] * self.inputs
         arguments += ["None"] * self.blanks
@@ -132,8 +137,10 @@ def _read_signature(layer: Callable[..., Any]) -> _Signature:
     )
 
 
-def propose(layer: Callable[..., Any]) -> list[Convention]:
+def propose(layer: Callable[..., Any], call: Call | None = None) -> list[Convention]:
     """The conventions that fit the signature, likeliest first. Behaviour decides among them."""
+    if call is not None:
+        return [Convention(1, BATCH_FIRST, BATCH_FIRST, function=call)]
     signature = _read_signature(layer)
     as_kernel = _kernel_conventions(signature)
     if not isinstance(layer, nn.Module):

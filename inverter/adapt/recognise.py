@@ -9,7 +9,7 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from inverter.adapt.adapters import Adapter, KernelAdapter, LayerAdapter
-from inverter.adapt.convention import Convention, propose
+from inverter.adapt.convention import Call, Convention, propose
 from inverter.adapt.copies import clone, has_lazy_tensors, parts_of, scrambled, tensors_of
 from inverter.adapt.factory import SMALLEST_WIDTH, WIDTH_NAMES, Sizes
 from inverter.adapt.probe import Flow, Probe, probing
@@ -62,9 +62,9 @@ class Recognised:
     flow: Flow
 
 
-def recognise(name: str, layer: Callable[..., Any], sizes: Sizes) -> Recognised:
+def recognise(name: str, layer: Callable[..., Any], sizes: Sizes, call: Call | None = None) -> Recognised:
     """The way of calling `layer` under which tokens influence each other most."""
-    conventions = propose(layer)
+    conventions = propose(layer, call)
     if conventions and conventions[0].is_kernel:
         sizes.require_whole_heads()
     failures: dict[str, str] = {}  # the first error under each convention
