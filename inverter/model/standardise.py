@@ -10,7 +10,7 @@ from inverter_variants.precision import widen
 
 
 class Standardised(NamedTuple):
-    """`series` and `missing` are (batch, variates, time); the rest are (batch, variates, 1).
+    """`series` and `missing` are (batch, variates, time); `mean` and `scale` are (batch, variates, 1).
 
     Build a new one in place of `_replace`, whose result torch.compile 2.11 loses at a graph break.
     """
@@ -19,6 +19,7 @@ class Standardised(NamedTuple):
     missing: Tensor | None  # None when the window is known to be complete
     mean: Tensor
     scale: Tensor
+    extra: "Standardised | None" = None  # series that become tokens too, but are no variates
 
     def restore(self, forecast: Tensor) -> Tensor:
         """(batch, variates, horizon), standardised -> (batch, horizon, variates) in the input's units."""
