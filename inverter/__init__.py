@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from inverter import testing
     from inverter.data import Reading
     from inverter.forecaster import Forecaster, fit, load
+    from inverter.storage.official import load_official
     from inverter.training import Training
 else:
     # These bring in pandas, which invert() doesn't need.
@@ -19,6 +20,7 @@ else:
         "Forecaster": "forecaster",
         "fit": "forecaster",
         "load": "forecaster",
+        "load_official": "storage.official",
         "Reading": "data",
         "Training": "training",
     }
@@ -40,6 +42,7 @@ __all__ = [
     "fit",
     "invert",
     "load",
+    "load_official",
     "testing",
     "variants",
 ]
