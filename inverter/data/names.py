@@ -19,6 +19,16 @@ def name_key(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
 
 
+def natural_key(name: str) -> tuple[list[tuple[str, int, str]], str]:
+    """The form in which names are sorted, with the numbers in them by size.
+
+    >>> sorted(["s10", "s9", "r"], key=natural_key)
+    ['r', 's9', 's10']
+    """
+    pieces = re.findall(r"([^0-9]*)0*([0-9]*)", name)
+    return [(text, len(digits), digits) for text, digits in pieces], name
+
+
 def match_names(wanted: Sequence[str], available: Sequence[str]) -> list[int | None]:
     """Where each wanted name is among the available ones. Exact matches go first, so `t` never takes `T`'s place."""
     exact = {name: position for position, name in enumerate(available)}

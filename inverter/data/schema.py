@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from inverter.data.calendar import zone_of
-from inverter.data.names import match_names, name_key, quoted, require_names
+from inverter.data.names import match_names, name_key, natural_key, quoted, require_names
 from inverter.data.split import Split
 from inverter.data.table import Table
 from inverter.errors import InverterError, option
@@ -67,12 +67,15 @@ class Schema:
         """
         ids = self.ids_of(names)
         self._report(names, ids)
-        positions = sorted(range(len(names)), key=lambda at: (ids[at] == UNSEEN, ids[at], names[at]))
+        positions = sorted(range(len(names)), key=lambda at: (ids[at] == UNSEEN, ids[at], natural_key(names[at])))
         return positions, [ids[at] for at in positions]
 
+    def absent(self, ids: Sequence[int]) -> list[int]:
+        """The ids that are not among these."""
+        return sorted(set(self.ids.values()) - set(ids))
+
     def _report(self, names: Sequence[str], ids: list[int]) -> None:
-        present = set(ids)
-        absent = [name for name in self.names if self.ids[name] not in present]
+        absent = [self.names[id - 1] for id in self.absent(ids)]
         unseen = [name for name, id in zip(names, ids, strict=True) if id == UNSEEN]
         if lacking := sorted(set(self.known) & set(absent)):
             raise InverterError(f"The model needs the known covariate {quoted(lacking)}, which the data lacks.")

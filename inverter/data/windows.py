@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     covariates: Tensor | None  # (batch, lookback + horizon, known covariates)
     target: Tensor  # (batch, horizon, variates): the truth; NaN where it is missing or is not to be forecast
     complete: bool = False  # the history is known to have no gaps
+    absent: Tensor | None = None  # the ids of the columns that the table lacks; None for a sample of the variates
 
     def scored_cells(self) -> Tensor:
         """Where the truth is known and the lookback isn't empty. A NaN forecast there counts as a failure."""
@@ -53,6 +54,7 @@ class Windows:
     ids: Tensor
     is_target: Tensor
     known: Tensor  # the variates that are the schema's known covariates
+    absent: Tensor  # the ids of the schema's columns that the table lacks, unless it lacks them all
     clock: Tensor | None  # (rows + horizon,)
     complete: bool  # no row has a gap; kept on the host, since looking would make it wait for a GPU
 
@@ -88,6 +90,7 @@ class Windows:
             ids=torch.tensor(ids),
             is_target=torch.tensor(schema.is_target[ids]),
             known=torch.tensor([ids.index(schema.ids[name]) for name in schema.known], dtype=torch.int64),
+            absent=torch.tensor(schema.absent(ids) if places else [], dtype=torch.int64),
             clock=None if table.times is None else wall_clock(table.index(0, rows + horizon), schema.zone),
             complete=bool(np.isfinite(values).all()),
         )
@@ -114,6 +117,7 @@ class Windows:
             ids=self.ids.to(device),
             is_target=self.is_target.to(device),
             known=self.known.to(device),
+            absent=self.absent.to(device),
             clock=None if self.clock is None else self.clock.to(device),
         )
 
@@ -155,14 +159,15 @@ class Windows:
             covariates=every_window[starts[:, None], self.known].mT if len(self.known) else None,
             target=cut[:, self.lookback :].masked_fill(~is_target, torch.nan),
             complete=self.complete,
+            absent=self.absent if variates is None and len(self.absent) else None,
         )
 
-    def batches(self, origins: range | Tensor) -> Iterator[Batch]:
-        """Every window at `origins`, in order, a few at a time."""
+    def batches(self, origins: range | Tensor, tokens: int | None = None) -> Iterator[Batch]:
+        """Every window at `origins`, in order, a few at a time. A window costs `tokens`, or one for each variate."""
         if isinstance(origins, range):
             origins = torch.tensor(origins)
-        tokens = TOKENS_PER_CUDA_BATCH if self.series.is_cuda else TOKENS_PER_BATCH
-        size = max(1, tokens // self.variates)
+        budget = TOKENS_PER_CUDA_BATCH if self.series.is_cuda else TOKENS_PER_BATCH
+        size = max(1, budget // (tokens or self.variates))
         for start in range(0, len(origins), size):
             yield self.batch(origins[start : start + size])
 

@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -9,9 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from inverter.data.calendar import Calendar
+from inverter.data.names import quoted
 from inverter.data.schema import UNSEEN, Schema
-from inverter.data.windows import Batch
+from inverter.data.windows import Batch, Windows
+from inverter.errors import InverterError
+from inverter.forecast.places import Placed, own_rows, put_in_places, require_tokens, uses_order
 from inverter.model import InvertedModel, Standardised
+from inverter.model.architecture import Order
 from inverter.model.standardise import fill_gaps
 from inverter_variants.precision import without_autocast
 
@@ -58,6 +64,44 @@ class ColumnModel(nn.Module):
     def device(self) -> torch.device:
         return self.identities.device
 
+    @property
+    def order(self) -> Order:
+        return self.model.architecture.order
+
+    def set_order(self, order: Order) -> None:
+        self.model.architecture = replace(self.model.architecture, order=order)
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether a third-party layer gets the columns in the schema's order."""
+        return not self.model.built_in and not self.model.order_guard
+
+    @property
+    def uses_order(self) -> bool:
+        """Whether that order matters to the layer, so that a column must keep its place and its neighbours."""
+        return self.keeps_order and self._layer_uses_order
+
+    @cached_property
+    def _layer_uses_order(self) -> bool:
+        columns = len(self.identities) - 1
+        require_tokens(self.model, columns)
+        return uses_order(self.model, columns)
+
+    def count_tokens(self, windows: Windows) -> int:
+        """How many tokens the layer gets in each of `windows`. Refuses a number that it can't take."""
+        try:
+            held = len(windows.absent) if len(windows.absent) and self.uses_order else 0
+            require_tokens(self.model, windows.variates + held)
+        except InverterError as error:
+            if not self.keeps_order:
+                raise
+            raise InverterError(f"{error}{_why_this_count(windows)}") from error
+        return windows.variates + held
+
+    def batches(self, windows: Windows, origins: range | Tensor) -> Iterator[Batch]:
+        """The windows at `origins`, on this network's device, in batches of a size that suits it."""
+        return windows.to(self.device).batches(origins, self.count_tokens(windows))
+
     @torch.no_grad()
     def extended(self, schema: Schema) -> "ColumnModel":
         """A copy on the CPU for a schema that has grown from this one's, with zeros for whatever is new."""
@@ -70,8 +114,17 @@ class ColumnModel(nn.Module):
 
     def forward(self, batch: Batch, identity_ids: Tensor | None = None) -> Tensor:
         """(batch, horizon, variates). `identity_ids` picks the identities and cycles, to drop some in training."""
+        if not self.keeps_order:
+            return self._forecast(batch, batch.ids if identity_ids is None else identity_ids)
+        placed = self._place(batch, identity_ids)
+        return self._forecast(placed.batch, placed.identity_ids).index_select(2, placed.places)
+
+    def _place(self, batch: Batch, identity_ids: Tensor | None = None) -> Placed:
+        return put_in_places(batch, identity_ids, hold=batch.absent is not None and self.uses_order)
+
+    def _forecast(self, batch: Batch, identity_ids: Tensor) -> Tensor:
         with without_autocast(batch.history):  # the cycle and the effects go straight into the forecast
-            window, offset, cycle, effect = self._decompose(batch, batch.ids if identity_ids is None else identity_ids)
+            window, offset, cycle, effect = self._decompose(batch, identity_ids)
         forecast = self.model.predict(window, offset)
         if cycle is not None:
             forecast = forecast + cycle
@@ -79,7 +132,15 @@ class ColumnModel(nn.Module):
         return forecast if effect is None else forecast + effect
 
     def map_rows(self, batch: Batch, chunk: int) -> Iterator[Tensor]:
-        """The attention maps, `chunk` rows at a time, as (batch, depth, rows, variates)."""
+        """The attention maps, up to `chunk` rows at a time, as (batch, depth, rows, variates)."""
+        if batch.absent is None or not self.uses_order:
+            return self._map_rows(batch, chunk)
+        placed = self._place(batch)
+        pieces = enumerate(self._map_rows(placed.batch, chunk))
+        own = (own_rows(piece, number * chunk, placed.places) for number, piece in pieces)
+        return (piece for piece in own if piece.shape[-2])
+
+    def _map_rows(self, batch: Batch, chunk: int) -> Iterator[Tensor]:
         parts = self._decompose(batch, batch.ids)
         return self.model.map_rows(parts.window, parts.offset, chunk)
 
@@ -110,3 +171,13 @@ class ColumnModel(nn.Module):
         rest = window.series.to(cycle.dtype) - cycle[..., : self.lookback]
         ahead = cycle[..., self.lookback :] + has_cycle * F.linear(rest, self.cycle_path)
         return Standardised(rest, window.missing, window.mean, window.scale), ahead
+
+
+def _why_this_count(windows: Windows) -> str:
+    """The sentences that follow a layer's refusal of a count, if the data's columns are not the model's."""
+    why = ""
+    if len(windows.absent):
+        why += " If a layer uses order, the columns that the data lacks keep their places, and new ones come on top."
+    if unseen := windows.names[windows.without_unseen().variates :]:
+        why += f" The model wasn't trained on {quoted(unseen)}: leave such columns out, or fit a new model."
+    return why

@@ -94,7 +94,7 @@ def _relative_errors(network: ColumnModel, windows: Windows, origins: range) -> 
     """Absolute errors over their window's spread, NaN where not scored, and the age of each window's last value."""
     errors, ages = [], []
     with evaluating(network):
-        for batch in windows.to(network.device).batches(windows.sample(origins, CELLS // windows.horizon)):
+        for batch in network.batches(windows, windows.sample(origins, CELLS // windows.horizon)):
             error = (network(batch) - batch.target).abs() / _spread(batch)
             errors.append(error.masked_fill(~batch.scored_cells(), torch.nan).float().cpu())
             ages.append(steps_since_observed(batch.history).cpu())

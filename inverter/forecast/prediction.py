@@ -36,6 +36,7 @@ def predict(
 ) -> Prediction:
     """The mean and `quantiles` for a batch of `windows` that is on the network's device."""
     with evaluating(network):
+        network.count_tokens(windows)  # so that a refusal names the columns
         mean = network(batch)
     if not quantiles:
         return Prediction(windows.in_units(mean), {})

@@ -99,7 +99,7 @@ def score_windows(
     sums = torch.zeros(2, windows.variates, dtype=torch.float64)  # in the data's units
     baseline_sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(sums))  # standardised
 
-    for batch in windows.to(network.device).batches(origins):
+    for batch in network.batches(windows, origins):
         scored = batch.scored_cells()
         cells += scored.sum(dim=(0, 1)).cpu()
         for name, forecast in baselines.forecasts(batch).items():

@@ -1,6 +1,8 @@
 """Which windows, variates and identities each training step sees. Every process draws the same ones."""
 
+import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -8,8 +10,12 @@ from torch import Tensor
 
 from inverter.data.schema import UNSEEN
 from inverter.data.windows import Windows
-from inverter.errors import InverterError
+from inverter.errors import InverterError, option
+from inverter.forecast.column_model import ColumnModel
+from inverter.forecast.places import require_tokens
 from inverter.training.settings import Training
+
+log = logging.getLogger("inverter")
 
 TOKENS_PER_STEP = 2048
 MIN_BATCH, MAX_BATCH = 4, 64
@@ -21,7 +27,7 @@ IDENTITY_DROPOUT = 0.1  # so that the model learns to forecast unseen names too
 
 class Draw(NamedTuple):
     origins: Tensor
-    variates: Tensor | None  # None: all of them
+    variates: Tensor | None  # in the schema's order; None: all of them
     identity_ids: Tensor  # their ids, after identity dropout
 
 
@@ -38,20 +44,14 @@ class Sampler:
         # Random numbers are dealt out by name, so that a table trains the same with its columns in any order.
         self.by_name = torch.tensor(sorted(range(windows.variates), key=windows.names.__getitem__))
 
-        batch_size = training.batch_size or min(max(TOKENS_PER_STEP // windows.variates, MIN_BATCH), MAX_BATCH)
+        batch_size = _batch_size(training, windows.variates)
         self.batch_size = min(max(batch_size, processes), len(origins))
         self.steps = min(len(origins) // self.batch_size, training.max_batches)
 
-        self.variates = min(windows.variates, MAX_VARIATES)
-        if training.variate_share is not None:
-            self.variates = max(round(training.variate_share * windows.variates), 1)
-        self.always_drawn = torch.zeros(windows.variates, dtype=torch.bool)
-        self.always_drawn[windows.known.cpu()] = True
-        if windows.schema.targets and windows.is_target.sum() < self.variates:
-            self.always_drawn |= windows.is_target.cpu()
+        self.variates, self.always_drawn = _sample(windows, training)
 
         rate = min(max(RATE_PER_TOKEN * self.batch_size * windows.variates, MIN_RATE), MAX_RATE)
-        rate *= (self.variates / windows.variates) ** 0.5  # a sample's gradient is noisier
+        rate *= (_asked_for(windows, training) / windows.variates) ** 0.5  # a sample's gradient is noisier
         self.learning_rate = training.learning_rate or rate
 
     def epoch(self) -> Iterator[Draw]:
@@ -59,8 +59,9 @@ class Sampler:
         shuffled = torch.randperm(len(self.origins), generator=self.generator)[: self.steps * self.batch_size]
         origins = self.origins[shuffled].view(self.steps, -1).to(self.device)
         if self.variates < len(self.ids):
-            subsets = self._draw_variates()
-            identity_ids = self._drop_identities(self.ids[subsets])
+            drawn = self._draw_variates()
+            subsets, order = drawn.sort(dim=1)
+            identity_ids = self._drop_identities(self.ids[drawn]).gather(1, order)
             variates: list[Tensor | None] = list(subsets.to(self.device))
         else:
             identity_ids = self._drop_identities(self.ids[self.by_name].expand(self.steps, -1))
@@ -70,9 +71,52 @@ class Sampler:
 
     def _draw_variates(self) -> Tensor:
         """(steps, variates drawn)."""
-        count = max(self.variates, int(self.always_drawn.sum()) + 1)
         lots = torch.rand(self.steps, len(self.ids), generator=self.generator) + self.always_drawn[self.by_name]
-        return self.by_name[lots.topk(min(count, len(self.ids))).indices]
+        return self.by_name[lots.topk(self.variates).indices]
 
     def _drop_identities(self, ids: Tensor) -> Tensor:
         return ids.masked_fill(torch.rand(ids.shape, generator=self.generator) < IDENTITY_DROPOUT, UNSEEN)
+
+
+def suit_layer(training: Training, network: ColumnModel, windows: Windows) -> Training:
+    """`training`, with batches that the layer can take and learn from."""
+    training = replace(training, batch_size=_batch_size(training, network.count_tokens(windows)))
+    count, _ = _sample(windows, training)
+    if count == windows.variates:
+        return training
+
+    name, share = network.model.attention_name, option("Training.variate_share")
+    unsampled = replace(training, variate_share=1)
+    if training.variate_share is None and network.uses_order:
+        log.info(f"A sample would move the columns, so each batch holds all {windows.variates}. {share} samples them.")
+        return unsampled
+    try:
+        require_tokens(network.model, count)
+    except InverterError:
+        level = logging.INFO if training.variate_share is None else logging.WARNING
+        log.log(level, f"{name} can't take a sample of {count} variates, so each batch holds all {windows.variates}.")
+        return unsampled
+    if network.uses_order:
+        log.warning(f"{share} gives each column other places and neighbours in every batch, which {name} can't learn.")
+    return training
+
+
+def _batch_size(training: Training, tokens: int) -> int:
+    return training.batch_size or min(max(TOKENS_PER_STEP // tokens, MIN_BATCH), MAX_BATCH)
+
+
+def _asked_for(windows: Windows, training: Training) -> int:
+    if training.variate_share is None:
+        return min(windows.variates, MAX_VARIATES)
+    return max(round(training.variate_share * windows.variates), 1)
+
+
+def _sample(windows: Windows, training: Training) -> tuple[int, Tensor]:
+    """How many variates a batch holds, and for each whether it is always among them."""
+    count = _asked_for(windows, training)
+    always_drawn = torch.zeros(windows.variates, dtype=torch.bool)
+    always_drawn[windows.known.cpu()] = True
+    if windows.schema.targets and windows.is_target.sum() < count:
+        always_drawn |= windows.is_target.cpu()
+    count = max(count, int(always_drawn.sum()) + 1)
+    return min(count, windows.variates), always_drawn

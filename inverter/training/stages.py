@@ -80,6 +80,8 @@ def _prepare_first_fit(
             "that instead, which keeps each column's identity and cycle too."
         )
     network = ColumnModel(model, schema, calendar=None).eval()
+    if network.order == "auto":  # the guard sorts by identity, which would reshuffle the columns at every step
+        network.set_order("given")
     return Fitted(network, schema, Span.of(windows, split), reading, training, __version__), windows
 
 
@@ -99,9 +101,13 @@ def _prepare_training_on(earlier: Fitted, table: Table, training: Training, read
     if shares_columns:  # other columns' rows are new, whatever their times
         split = earlier.span.split_for_training_on(windows, split)
 
+    network = earlier.network.extended(schema)
+    if earlier.training is None:  # format 1, in which nobody chose to sort; `train` tries the table's order
+        network.set_order("auto")
+
     fitted = replace(
         earlier,
-        network=earlier.network.extended(schema),
+        network=network,
         schema=schema,
         span=Span.of(windows, split, earlier.span),
         reading=reading,

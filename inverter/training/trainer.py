@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from torch import Tensor, nn
 
+from inverter.data.names import quoted
 from inverter.data.split import Split
 from inverter.data.windows import Windows
 from inverter.devices import autocast, choose_precision, deterministic
@@ -21,7 +22,7 @@ from inverter.training.initialisation import is_trained
 from inverter.training.interrupts import Interrupt
 from inverter.training.optimiser import WeightAverage, make_optimiser
 from inverter.training.processes import Processes
-from inverter.training.sampler import Draw, Sampler
+from inverter.training.sampler import Draw, Sampler, suit_layer
 from inverter.training.settings import Loss, Training
 
 log = logging.getLogger("inverter")
@@ -38,6 +39,14 @@ class Trainer:
     def __init__(
         self, network: ColumnModel, windows: Windows, split: Split, training: Training, processes: Processes
     ) -> None:
+        self.first_order = network.order
+        if network.order == "auto":  # trained under the order guard, to which it returns if no epoch does better
+            network.set_order("given")
+        training = suit_layer(training, network.eval(), windows)
+        if network.uses_order:
+            name, columns = network.model.attention_name, quoted(windows.schema.names)
+            log.info(f"{name} uses the order of its tokens, and gets the columns in this one: {columns}.")
+
         self.network, self.training, self.processes = network.train(), training, processes
         self.windows = windows.to(processes.device)
         self.precision = choose_precision(training.precision, processes.device)
@@ -129,6 +138,7 @@ class Trainer:
     def _validate(self, epoch: int) -> Validation:
         """Measure the averaged weights, and remember them if they are the best so far."""
         average = self.average.network()
+        average.set_order(self.network.order if epoch else self.first_order)
         origins = self.windows.sample(self.held_out, VALIDATION_TOKENS)
         validation = validate(average, self.windows, origins, self.processes)
         if validation.mse < self.best_mse:  # never true of NaN
@@ -148,6 +158,7 @@ class Trainer:
             raise _diverged()
         if self.best_epoch == 0:
             log.warning("No epoch lowered the validation error, so the weights stay as they were.")
+            self.network.set_order(self.first_order)
         return self.best_weights
 
     def _progress_bar(self) -> Progress:
@@ -173,7 +184,7 @@ def validate(network: ColumnModel, windows: Windows, origins: Tensor, processes:
     """The error over all of `origins`, which the processes share out among them."""
     sums = windows.series.new_zeros(3)
     with evaluating(network):
-        for batch in windows.batches(origins[processes.rank :: processes.count]):
+        for batch in network.batches(windows, origins[processes.rank :: processes.count]):
             scored = batch.scored_cells()
             sums[0] += torch.where(scored, network(batch) - batch.target, 0).square().sum()
             sums[1] += scored.sum()

@@ -47,11 +47,12 @@ def read_signals(network: ColumnModel, windows: Windows, constant: np.ndarray, r
     place = slice(forecast.start - rows.start, forecast.stop - rows.start)
     windows = windows.to(network.device)
     with evaluating(network), seeded(network.device):
-        errors = torch.cat([_errors(network, _causal(batch)).cpu() for batch in windows.batches(forecast)])
+        errors = torch.cat([_errors(network, _causal(batch)).cpu() for batch in network.batches(windows, forecast)])
         signals.errors[place, columns] = errors.numpy()[:, watched]
         # Influence is too slow to measure at every step, and shares of attention compare only among the same columns.
         if network.model.map_kind != "influence" and windows.variates == len(columns) == len(constant):
-            received = [_received(network, _causal(batch)).cpu() for batch in windows.batches(forecast[::MAP_STRIDE])]
+            batches = network.batches(windows, forecast[::MAP_STRIDE])
+            received = [_received(network, _causal(batch)).cpu() for batch in batches]
             signals.attention[place] = torch.cat(received).numpy().repeat(MAP_STRIDE, axis=0)[: len(forecast)]
     signals.errors[:, constant] = np.nan
     return signals

@@ -27,14 +27,15 @@ MOST_INFLUENCE_VARIATES = 1024
 def choose_origins(network: ColumnModel, windows: Windows, at: object) -> Tensor:
     """The window that ends at `at` or, without one, a fixed random sample of the windows that hold values."""
     variates, lookback = windows.variates, windows.lookback
-    count = max(TOKENS // variates, FEWEST_WINDOWS)
+    tokens = network.count_tokens(windows)
+    count = max(TOKENS // tokens, FEWEST_WINDOWS)
     if network.model.map_kind == "influence":
         if variates > MOST_INFLUENCE_VARIATES:
             raise InverterError(
                 f"{network.model.attention_name} returns no attention weights, and measuring its influence is limited "
                 f"to {MOST_INFLUENCE_VARIATES} variates. The data has {variates}: pass fewer columns."
             )
-        count = max(INFLUENCE_TOKENS // variates**2, 1)
+        count = max(INFLUENCE_TOKENS // tokens**2, 1)
 
     has_values = ~np.isnan(windows.table.values).all(axis=1)
     filled = np.concatenate([[0], np.cumsum(has_values)])  # the count of such rows before each row
@@ -57,12 +58,13 @@ def mean_map_rows(network: ColumnModel, windows: Windows, origins: Tensor, block
     if not is_whole or not -depth <= block < depth:
         raise InverterError(f"{option('block')} must be from 0 to {depth - 1}, or -1 for the last, got {block!r}.")
     with evaluating(network):
-        batches = windows.to(network.device).batches(origins)
-        maps = [network.map_rows(batch, ROWS_AT_ONCE) for batch in batches]
-    for _ in range(0, windows.variates, ROWS_AT_ONCE):
+        maps = [network.map_rows(batch, ROWS_AT_ONCE) for batch in network.batches(windows, origins)]
+    rows_left = windows.variates
+    while rows_left:
         with evaluating(network):  # left before each yield, so that the caller keeps its gradient mode
-            total = sum(next(rows)[:, block].float().sum(dim=0) for rows in maps)
-        yield torch.as_tensor(total).cpu() / len(origins)
+            total = torch.as_tensor(sum(next(rows)[:, block].float().sum(dim=0) for rows in maps))
+        rows_left -= len(total)
+        yield total.cpu() / len(origins)
 
 
 def _row_at(table: Table, at: object, lookback: int) -> int:
