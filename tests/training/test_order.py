@@ -1,4 +1,5 @@
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,13 +8,13 @@ import torch
 from pandas.testing import assert_frame_equal
 from torch import nn
 
-from inverter import InverterError, Training, fit, invert, load
+from inverter import Forecaster, InverterError, Training, fit, invert, load
 from inverter.data import windows as windows_module
 from inverter.relations.maps import attention
 from inverter.training import sampler
 from tests.adapt.layers import Plain, package
 from tests.quick import LEARNING, quick_fit
-from tests.storage.released import FIXTURES, Neighbours, plant
+from tests.storage.released import Neighbours
 
 SHAPE = {"lookback": 16, "horizon": 4}
 BRIEF = {"epochs": 1, "max_batches": 2}
@@ -201,16 +202,14 @@ def test_training_on_keeps_the_first_order_and_the_places_of_absent_columns(loca
 
 
 def test_a_file_of_format_1_moves_to_the_tables_order_once_that_does_better(tmp_path):
-    old, data = load(FIXTURES / "format-1-neighbours.safetensors", Neighbours), plant()
-    fit(old, data, training=Training(epochs=1, max_batches=5, learning_rate=10.0)).save(tmp_path / "worse")
-    kept = load(tmp_path / "worse", Neighbours)
-    assert kept.evaluate(data).mse == pytest.approx(old.evaluate(data).mse, rel=1e-5)
-
-    later = pd.date_range(data.index[-1], periods=601, freq="h")[1:]
-    newer = neighbours(columns=data.shape[1]).set_axis(data.columns, axis=1).set_axis(later)
-    again = fit(kept, newer * data.std() + data.mean(), training=Training(**LEARNING))
-    assert again.scores.mse < 0.7 * again.scores.baselines["linear"].mse
-    assert (old.model.order_guard, kept.model.order_guard, again.model.order_guard) == (True, True, False)
+    data = neighbours()
+    stuck = quick_fit(data, convolution, model=SHAPE | {"order": "content"})
+    old = Forecaster(replace(stuck.fitted, training=None))  # as such a file loads, without the settings of its fit
+    fit(old, data, training=Training(**BRIEF, learning_rate=10.0)).save(tmp_path / "model")
+    kept = load(tmp_path / "model", convolution)
+    assert_frame_equal(kept.forecast(data), old.forecast(data))
+    for earlier in (old, kept):
+        assert fit(earlier, data, training=Training(**LEARNING)).scores.mse < 0.45 < 1 < stuck.scores.mse
 
 
 @pytest.mark.parametrize(
