@@ -28,13 +28,23 @@ class Entry:
         return self.build(import_module(self.module), dim, heads)
 
 
-def _bert(layer: str) -> Entry:
-    def build(bert: Any, dim: int, heads: int) -> nn.Module:
-        sizes = {"hidden_size": dim, "num_attention_heads": heads, "intermediate_size": dim}
-        config = bert.BertConfig(**sizes, attention_probs_dropout_prob=0.0, attn_implementation="sdpa")
-        return getattr(bert, layer)(config)
+def _transformers(family: str, layer: str, config: str, **options: Any) -> Entry:
+    """A class of Hugging Face's, one block deep if it is a stack."""
 
-    return Entry("transformers.models.bert.modeling_bert", build)
+    def build(module: Any, dim: int, heads: int) -> nn.Module:
+        sizes = {"hidden_size": dim, "num_attention_heads": heads, "intermediate_size": dim, "num_hidden_layers": 1}
+        return getattr(module, layer)(getattr(module, config)(**sizes, **options))
+
+    return Entry(f"transformers.models.{family}.modeling_{family}", build)
+
+
+def _bert(layer: str) -> Entry:
+    return _transformers("bert", layer, "BertConfig", attention_probs_dropout_prob=0.0, attn_implementation="sdpa")
+
+
+def _t5_encoder(t5: Any, dim: int, heads: int) -> nn.Module:
+    config = t5.T5Config(d_model=dim, num_heads=heads, d_kv=dim // heads, d_ff=dim, num_layers=1, dropout_rate=0.0)
+    return t5.T5EncoderModel(config)
 
 
 def _encoder_layer(torch_nn: Any, dim: int, heads: int) -> nn.Module:
@@ -73,6 +83,14 @@ ZOO = {
     "transformers BertSelfAttention": _bert("BertSelfAttention"),
     "transformers BertAttention": _bert("BertAttention"),
     "transformers BertLayer": _bert("BertLayer"),
+    "transformers BertModel": _bert("BertModel"),
+    "transformers ModernBertModel": _transformers("modernbert", "ModernBertModel", "ModernBertConfig"),
+    "transformers T5EncoderModel": Entry("transformers.models.t5.modeling_t5", _t5_encoder),
+    "transformers CLIPEncoder": _transformers("clip", "CLIPEncoder", "CLIPVisionConfig", attn_implementation="sdpa"),
+    "transformers DebertaV2Layer": _transformers(
+        "deberta_v2", "DebertaV2Layer", "DebertaV2Config", attention_probs_dropout_prob=0.0
+    ),
+    "transformers FNetLayer": _transformers("fnet", "FNetLayer", "FNetConfig"),
     "transformers InformerProbSparseAttention": Entry(
         "transformers.models.informer.modeling_informer",
         lambda m, dim, heads: m.InformerProbSparseAttention(dim, heads),

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from inverter.adapt import Attention
+from inverter.adapt import Attention, Call
 from inverter.data import Reading, Table, read_table
 from inverter.data.split import SplitSpec, split_rows
 from inverter.data.windows import Windows
@@ -82,7 +82,7 @@ def fit(
     return forecaster
 
 
-def load(path: PathLike, attention: Attention | None = None) -> "Forecaster":
+def load(path: PathLike, attention: Attention | None = None, *, call: Call | None = None) -> "Forecaster":
     """Open a model file of this or any earlier release, on the CPU. A damaged one is refused.
 
     >>> forecaster.save("model.safetensors")
@@ -92,8 +92,9 @@ def load(path: PathLike, attention: Attention | None = None) -> "Forecaster":
     Args:
         path: A file from `Forecaster.save` or `inverter fit`.
         attention: The third-party layer that the model was trained with, since a file holds no code.
+        call: The function that `invert` was given as `call`, if any.
     """
-    return Forecaster(read_model(path, attention))
+    return Forecaster(read_model(path, attention, call))
 
 
 @dataclass(repr=False, eq=False)
@@ -214,6 +215,8 @@ class Forecaster:
 
     def export(self, path: PathLike) -> None:
         """Write the model as ONNX, in the data's units, with dynamic batch and variate axes. Needs the onnx extra.
+
+        For a layer that uses order or can't take a dynamic variate count, the count is fixed, with a notice.
 
         >>> forecaster.export("model.onnx")  # doctest: +SKIP
 

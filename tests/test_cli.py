@@ -4,6 +4,7 @@ import sys
 
 import pandas as pd
 import pytest
+from torch import nn
 
 from inverter import __version__, invert, load
 from inverter.cli import main
@@ -196,3 +197,16 @@ def test_bad_input_gives_one_message_and_touches_no_file(run, tmp_path, line, me
     assert (status, out, f"\n{err}".count("\nError: ")) == (2, "", 1)
     assert message in err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_call_is_named_like_a_layer_and_is_needed_again(run, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_call.py").write_text(
+        "def call(layer, x):\n    return layer(*[x.transpose(0, 1)] * 3)[0].transpose(0, 1)"
+    )
+    layer = "--attention torch.nn:MultiheadAttention"
+    assert run(f"fit data.csv --out new {layer} --call my_call:call --feedforward --no-residual {QUICK}")[0] == 0
+    assert load("new", nn.MultiheadAttention, call=sys.modules["my_call"].call).model.blocks[0].feedforward is None
+    assert run(f"forecast new data.csv {layer} --call my_call:call")[0] == 0
+    status, _, err = run(f"forecast new data.csv {layer}")
+    assert (status, "--call" in err) == (2, True)

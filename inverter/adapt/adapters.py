@@ -19,9 +19,21 @@ def _own_copy(x: Tensor) -> Tensor:
     return x.clone(memory_format=torch.contiguous_format)
 
 
+class TokenCountError(ValueError):
+    """The output is right but for its number of tokens."""
+
+    def __init__(self, returned: int, given: int) -> None:
+        super().__init__(f"it returned {returned} tokens for {given}")
+        self.returned, self.given = returned, given
+
+
 def _require_same_shape(output: Tensor, like: Tensor) -> None:
-    if output.shape != like.shape:
-        raise ValueError(f"it returned the shape {tuple(output.shape)} for {tuple(like.shape)}")
+    """For tensors that end in (tokens, features)."""
+    if output.shape == like.shape:
+        return
+    if output.ndim == like.ndim and output.shape[:-2] == like.shape[:-2] and output.shape[-1] == like.shape[-1]:
+        raise TokenCountError(output.shape[-2], like.shape[-2])
+    raise ValueError(f"it returned the shape {tuple(output.shape)} for {tuple(like.shape)}")
 
 
 class LayerAdapter(nn.Module):
@@ -32,10 +44,15 @@ class LayerAdapter(nn.Module):
         self.layer = layer  # saved files hold its weights under this name
         self.convention = convention
         self.dim = dim
+        # A whole model may widen its embeddings and answer at that width, as ELECTRA and ALBERT do.
+        hidden = getattr(getattr(layer, "config", None), "hidden_size", dim) if convention.keyword else dim
+        self.to_out = None if hidden == dim else nn.Linear(hidden, dim)
 
     def forward(self, tokens: Tensor, copies: bool = True) -> Tensor:
         output = self.convention.call(self.layer, self._inputs(tokens, copies))[0]
         output = _to_layout(output, self.convention.gives, BATCH_FIRST)
+        if self.to_out is not None:
+            output = self.to_out(output)
         _require_same_shape(output, tokens)
         return output
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import Parameter
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from inverter.adapt.copies import is_matrix
+from inverter.adapt.masks import Mask, is_mask_name
 
 # Layouts, as einops patterns. A layer takes one of the first three, and a kernel one of the others.
 BATCH_FIRST = "batch tokens width"
@@ -26,6 +27,7 @@ WEIGHT_SWITCHES = frozenset(
 )
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 KEY_NAMES = ("k", "key", "keys")
+EMBEDS = "inputs_embeds"  # how a whole language model takes vectors in place of word ids
 
 Call = Callable[[Any, Tensor], Any]  # call(layer, x), on (batch, tokens, width)
 
@@ -44,6 +46,8 @@ class Convention:
     blanks: int = 0  # further required arguments, such as a mask, which get None
     blank_keywords: tuple[str, ...] = ()  # the same, where they are keyword-only
     switches: tuple[str, ...] = ()  # the arguments that ask it for its attention weights
+    keyword: str | None = None  # the argument that takes the tokens, if they can't go first
+    mask: Mask | None = None  # an open one, if None won't do
     function: Call | None = None  # the caller's own, which stands for all the arguments
 
     @property
@@ -53,11 +57,7 @@ class Convention:
 
     def call(self, layer: Callable[..., Any], inputs: list[Tensor], with_weights: bool = False) -> list[Tensor]:
         """Every tensor that the layer returns, its output first."""
-        blanks = [None] * self.blanks
-        blank_keywords = dict.fromkeys(self.blank_keywords, None)
-        switches = dict.fromkeys(self.switches, with_weights)
-        keywords = blank_keywords | switches  # a name may be in both, and is then a switch
-        result = layer(*inputs, *blanks, **keywords) if self.function is None else self.function(layer, *inputs)
+        result = self._call(layer, inputs, with_weights) if self.function is None else self.function(layer, *inputs)
         if isinstance(result, Mapping):
             result = list(result.values())
         parts = result if isinstance(result, tuple | list) else [result]
@@ -66,14 +66,29 @@ class Convention:
             raise TypeError(f"it returned {type(result).__name__}, with no tensor")
         return tensors
 
+    def _call(self, layer: Callable[..., Any], inputs: list[Tensor], with_weights: bool) -> Any:
+        # A name may be among the blanks and also a switch or a mask, and is then the latter.
+        keywords: dict[str, Any] = dict.fromkeys(self.blank_keywords) | dict.fromkeys(self.switches, with_weights)
+        if self.mask is not None:
+            axes = self.takes.replace("(batch heads)", "batch").split()
+            batch, count = (inputs[0].shape[axes.index(axis)] for axis in ("batch", "tokens"))
+            keywords |= self.mask.keywords(batch, count, like=inputs[0])
+        if self.keyword is not None:
+            return layer(**{self.keyword: inputs[0]}, **keywords)
+        return layer(*inputs, *[None] * self.blanks, **keywords)
+
     def __str__(self) -> str:
         if self.function is not None:
             return f"call(m, x) on [{self.takes}]"
         callee = "f" if self.is_kernel else "m"
         arguments = ["q", "k", "v"] if self.is_kernel else ["x"] * self.inputs
+        if self.keyword is not None:
+            arguments = [f"{self.keyword}=x"]
         arguments += ["None"] * self.blanks
-        arguments += [f"{name}=None" for name in self.blank_keywords]
-        arguments += [f"{name}=False" for name in self.switches]
+        keywords: dict[str, object] = dict.fromkeys(self.blank_keywords) | dict.fromkeys(self.switches, False)
+        if self.mask is not None:
+            keywords |= dict.fromkeys(self.mask.names, self.mask)
+        arguments += [f"{name}={value}" for name, value in keywords.items()]
         text = f"{callee}({', '.join(arguments)}) on [{self.takes}]"
         if self.gives != self.takes:
             text += f" -> [{self.gives}]"
@@ -116,6 +131,7 @@ class _Signature:
     takes_three: bool  # whether they could start with queries, keys and values
     required_keywords: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()
+    takes_embeds: bool = False  # in place of its first argument
 
     def convention(self, inputs: int, takes: str, gives: str) -> Convention:
         blanks = max(self.needed - inputs, 0)
@@ -134,6 +150,7 @@ def _read_signature(layer: Callable[..., Any]) -> _Signature:
         takes_three=len(needed) >= 3 or second_is_keys,
         required_keywords=tuple(each.name for each in keyword_only if each.default is Parameter.empty),
         switches=tuple(each.name for each in parameters if each.name in WEIGHT_SWITCHES and each not in needed),
+        takes_embeds=not needed and any(each.name == EMBEDS for each in parameters[1:]),
     )
 
 
@@ -146,10 +163,29 @@ def propose(layer: Callable[..., Any], call: Call | None = None) -> list[Convent
     if not isinstance(layer, nn.Module):
         return as_kernel
     as_layer = _layer_conventions(signature, _layouts(layer))
+    if signature.takes_embeds:
+        as_layer.insert(0, replace(signature.convention(1, BATCH_FIRST, BATCH_FIRST), keyword=EMBEDS))
     # With no projections of its own, a module that takes q, k and v needs ours.
     if _has_projections(layer):
         return as_layer + as_kernel
     return as_kernel + as_layer
+
+
+def mask_arguments(layer: Callable[..., Any], convention: Convention) -> list[tuple[str, ...]]:
+    """The sets of arguments that a mask could go to: the required ones, and then with one more at a time."""
+    others = [] if convention.function else (parameters_of(layer) or [])[convention.inputs :]
+    masks = [
+        each for each in others if is_mask_name(each.name) and (each.default is None or each.default is each.empty)
+    ]
+    names = [each.name for each in masks]
+    fewest = max(len(required(masks)), 1)
+    return [tuple(names[:end]) for end in range(fewest, len(names) + 1)]
+
+
+def with_mask(layer: Callable[..., Any], convention: Convention, mask: Mask) -> Convention:
+    """The mask goes by name, and so the blanks must too."""
+    blanks = [each.name for each in required(parameters_of(layer) or [])[convention.inputs :]]
+    return replace(convention, blanks=0, blank_keywords=(*blanks, *convention.blank_keywords), mask=mask)
 
 
 def _kernel_conventions(signature: _Signature) -> list[Convention]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from inverter.adapt.convention import parameters_of, required
-from inverter.adapt.copies import clone
+from inverter.adapt.copies import clone, parts_of
 from inverter.errors import InverterError, cause
 
 # What layers call their sizes. Where one has several of these, the first counts.
@@ -35,6 +35,7 @@ class Sizes:
     heads: int
     dim_given: bool
     heads_given: bool
+    heads_taken: bool = False  # by a factory
 
     def require_whole_heads(self) -> None:
         if self.dim % self.heads:
@@ -60,6 +61,12 @@ def name_of(layer: object) -> str:
     return getattr(layer, "__name__", type(layer).__name__)
 
 
+def stated_heads(layer: object) -> list[int]:
+    """The head counts that a layer and its parts keep as attributes."""
+    counts = (getattr(part, name, None) for part in parts_of(layer) for name in HEAD_NAMES)
+    return [count for count in counts if type(count) is int]
+
+
 def as_maker(attention: Callable[..., Any], sizes: Sizes) -> tuple[Make, Sizes]:
     """The maker, and the sizes with a factory's own defaults in place of ours."""
     if isinstance(attention, nn.Module):
@@ -68,7 +75,7 @@ def as_maker(attention: Callable[..., Any], sizes: Sizes) -> tuple[Make, Sizes]:
     if _is_kernel(attention, parameters):
         return lambda: attention, sizes
     asked = _size_parameters(parameters or [])
-    sizes = asked.apply_defaults(sizes)
+    sizes = replace(asked.apply_defaults(sizes), heads_taken=asked.heads is not None or asked.head_size is not None)
     return partial(_call_factory, attention, asked.arguments(sizes)), sizes
 
 

@@ -2,23 +2,26 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from inverter.adapt.adapters import Adapter
+from inverter.adapt.adapters import Adapter, TokenCountError
+from inverter.adapt.attributes import array_shapes, read_arrays
 from inverter.adapt.copies import detached_caches, scrambled
+from inverter.adapt.failures import changes_the_count
 from inverter.adapt.maps import MapSource, read_map
 from inverter.adapt.mixer import Mixer
 from inverter.adapt.probe import Flow, Probe, probing
-from inverter.errors import InverterError, cause
+from inverter.errors import InverterError, cause, option
 from inverter.seeding import seeded
 from inverter_variants.full import GRID_LIMIT, in_parts, is_exporting
 
 TOKENS_PER_MAP_PASS = 2048
+POOLED_COUNT = 12  # enough for pooling to show through any padding
 MOST_WINDOWS = GRID_LIMIT // 32  # the layer may call a fused kernel, with up to that many heads
 
 Case = tuple[int, bool, torch.device]  # the token count, whether in training, and the device
@@ -40,12 +43,41 @@ def require_flow(name: str, flow: Flow, count: int) -> None:
             f"{name} mixes no tokens at {count} variates: no token's output depends on another token. Pass a layer "
             "that attends across tokens, or attention='none' for a channel-independent model."
         )
+    _require_both_ways(name, flow, f"at {count} variates")
+
+
+def require_flow_in_training(name: str, probe: Probe, ends: bool = True) -> None:
+    """Refuse a layer that is causal only in training. It may mix nothing there, as under stochastic depth."""
+    enter_training(probe.adapter)
+    try:
+        flow = replace(probe).flow(ends)  # a new probe, since this one keeps an output from eval
+    except Exception:  # whether it trains at all shows at the count that it is trained at
+        return
+    finally:
+        probe.adapter.eval()
+    _require_both_ways(name, flow, f"in training at {probe.count} variates")
+
+
+def _require_both_ways(name: str, flow: Flow, when: str) -> None:
     if flow.one_way:
         side = "before" if flow.forwards > flow.backwards else "after"
         raise InverterError(
-            f"{name} is causal at {count} variates: a token draws only on those {side} it, but variates have no "
-            "order. Build it without its causal mask, as with causal=False, is_causal=False or mask_flag=False."
+            f"{name} is causal {when}: a token draws only on those {side} it, but variates have no order. Build it "
+            "without its causal mask, as with causal=False, is_causal=False or mask_flag=False, or take an encoder in "
+            f"place of a decoder. If an argument of its forward opens the mask, pass it with {option('invert.call')}."
         )
+
+
+def require_same_count(name: str, probe: Probe) -> None:
+    """Refuse a layer that gave as many tokens as it got only by chance: its latents, or too few to pool."""
+    for count in (probe.count + 1, max(probe.count + 2, POOLED_COUNT)):
+        other = replace(probe, count=count)
+        try:
+            other.run(other.tokens())
+        except TokenCountError as error:
+            raise changes_the_count(name, error) from error
+        except Exception:  # it takes no such count
+            continue
 
 
 def require_repeatable(name: str, probe: Probe) -> None:
@@ -65,12 +97,15 @@ def choose_guards(name: str, adapter: Adapter, count: int, device: torch.device,
             require_repeatable(name, probe)
             if count > 1:
                 require_flow(name, probe.flow(), count)
+            if count > 1 and adapter.training:
+                require_flow_in_training(name, probe)
             return _needed_guards(probe, adapter.training)
         except (InverterError, torch.OutOfMemoryError, MemoryError):
             raise
         except Exception as error:
+            how = ", as with a larger max_position_embeddings" if adapter.convention.keyword else ""
             raise InverterError(
-                f"{name} can't take {count} variates ({cause(error)}). Build it for this many tokens, or pass "
+                f"{name} can't take {count} variates ({cause(error)}). Build it for this many tokens{how}, or pass "
                 "another number of variates."
             ) from error
 
@@ -102,11 +137,14 @@ class GuardedLayer(Mixer):
     not here: the network sorts its input once, for all blocks.
     """
 
-    def __init__(self, adapter: Adapter, name: str, map_source: MapSource) -> None:
+    def __init__(self, adapter: Adapter, name: str, map_source: MapSource, seed: int | None = None) -> None:
         super().__init__()
         self.bare = adapter  # saved files hold its weights under this name
         self.name = name
         self.map_source = map_source
+        # With these two, a model file can hold what the layer drew at random when it was built.
+        self.seed = seed
+        self.array_shapes = array_shapes(adapter)
         self.examined: dict[Case, Guards] = {}
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -153,6 +191,10 @@ class GuardedLayer(Mixer):
             copies=any(guards.copies for guards in known),
         )
 
+    def read_arrays(self) -> dict[str, Tensor]:
+        """What the layer was built with and its state_dict leaves out."""
+        return read_arrays(self.bare, self.array_shapes)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """The usual deep copy, but that it also takes a layer which keeps its activations."""
         for key, cache in detached_caches(self).items():
@@ -164,6 +206,11 @@ class GuardedLayer(Mixer):
 
     def extra_repr(self) -> str:
         return str(self.bare.convention)
+
+
+def guarded_layers(model: nn.Module) -> list[GuardedLayer]:
+    """One for each block of a model around a third-party layer, and none for a built-in."""
+    return [part for part in model.modules() if isinstance(part, GuardedLayer)]
 
 
 def _call_guarded(guards: Guards, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:

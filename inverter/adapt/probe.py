@@ -1,19 +1,19 @@
 """Measuring how a layer behaves at one token count, and which parts of a block it already has."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from inverter.adapt.adapters import Adapter
+from inverter.adapt.branches import Branch, BranchCutter, Route
 from inverter.adapt.copies import clone, is_matrix
-from inverter.seeding import next_draws, seeded
+from inverter.seeding import SEED, next_draws, seeded
 
 NO_FLOW = 1e-5
 # A causal layer may still leak backwards a little, as Performer does through its stabiliser.
@@ -23,8 +23,8 @@ TRIES = 12
 # A local layer's reach may be a little longer one way. Only a strong flow from afar is taken for a causal mask.
 FAR_REACH = 0.2
 
-ACTIVATIONS = frozenset({"relu", "relu6", "leaky_relu", "prelu", "gelu", "silu", "mish", "hardswish", "glu", "tanh"})
 FAINT = 1e-3
+LAST_DIGITS = 4  # in units of rounding
 
 
 @contextmanager
@@ -80,9 +80,17 @@ class Probe:
         shared = torch.randn(windows, 1, self.adapter.dim)
         return (0.7 * (own + shared)).to(self.device, self.dtype)
 
-    def run(self, tokens: Tensor) -> Tensor:
+    def random_half(self) -> Tensor:
+        """(tokens,): True for half of them."""
+        return torch.randperm(self.count).to(self.device) < self.count // 2
+
+    def differs(self, a: Tensor, b: Tensor) -> Tensor:
+        """Where two tensors differ by more than their last digits."""
+        return (a - b).abs() > LAST_DIGITS * torch.finfo(self.dtype).eps * a.abs().mean()
+
+    def run(self, tokens: Tensor, seed: int = SEED) -> Tensor:
         """The output on a fixed seed, so that two calls differ only by their input."""
-        with seeded(self.device):
+        with seeded(self.device, seed):
             output = self.adapter(tokens)
         if not output.isfinite().all():
             raise ValueError("its output is not finite")
@@ -115,30 +123,38 @@ class Probe:
         last = position >= last_start
         forwards = backwards = 0.0
         tokens, before = self.baseline
+        seed = SEED
         for tries in range(1, TRIES + 1):
-            forwards += self._moved(tokens, before, changed=first, watched=last)
-            backwards += self._moved(tokens, before, changed=last, watched=first)
+            forwards += self._moved(tokens, before, changed=first, watched=last, seed=seed)
+            backwards += self._moved(tokens, before, changed=last, watched=first, seed=seed)
             flow = Flow(forwards / tries, backwards / tries, max(forwards, backwards) / tries)
             if flow.mixes and not flow.one_way:
                 break
+            if self.adapter.training:  # or dropout would close the same path every time
+                seed += 1
             tokens = self.tokens()
-            before = self.run(tokens)
+            before = self.run(tokens, seed)
         return flow
 
     def _flow_across_random_halves(self) -> float:
         tokens, before = self.baseline
         moves = []
         for _ in range(TRIES):
-            changed = torch.randperm(self.count).to(self.device) < self.count // 2
+            changed = self.random_half()
             moves.append(self._moved(tokens, before, changed, watched=~changed))
         return max(moves)
 
-    def _moved(self, tokens: Tensor, before: Tensor, changed: Tensor, watched: Tensor) -> float:
+    def _moved(self, tokens: Tensor, before: Tensor, changed: Tensor, watched: Tensor, seed: int = SEED) -> float:
         """How far the `watched` outputs move when the `changed` tokens are drawn anew, as a share of their size."""
-        after = self.run(torch.where(changed[:, None], self.tokens(), tokens))
+        after = self.run(torch.where(changed[:, None], self.tokens(), tokens), seed)
         movement = float((after - before)[:, watched].float().abs().mean())
         size = float(before.float().abs().mean())
         return movement / (size or 1)
+
+    def hides_second_half(self) -> bool:
+        """Whether the first half of the tokens draws on none of the rest, as under a mask that splits them."""
+        first = torch.arange(self.count, device=self.device) < self.count // 2
+        return self._moved(*self.baseline, changed=~first, watched=first) <= NO_FLOW
 
     def samples(self) -> bool:
         """Whether it draws from a global random generator."""
@@ -191,47 +207,72 @@ class Probe:
 
 
 class Structure(NamedTuple):
-    """What a layer already has of the parts that a block would give it. An FFN counts only beside a residual."""
+    """What a layer already has of the parts that a block would give it."""
 
     has_residual: bool
-    has_feedforward: bool
+    has_feedforward: bool | None  # None if its steps can't be followed
 
 
 def find_structure(probe: Probe) -> Structure:
-    """With its matrices all but zero, only a residual lets the input through. An activation shows an FFN."""
+    """A residual is a way past all the mixing. An FFN is one of the branches that leave it and come back."""
+    if probe.adapter.convention.is_kernel:
+        return Structure(has_residual=False, has_feedforward=False)
+    tokens = probe.tokens()
+    changed = probe.random_half()
+    try:
+        output, route, branches = _cut_branches(probe, tokens)
+        moved, _, moved_branches = _cut_branches(probe, torch.where(changed[:, None], probe.tokens(), tokens))
+    except Exception:  # as in TorchScript, whose steps don't show
+        return Structure(has_residual=_lets_through(probe), has_feedforward=None)
+
+    alone = [_takes_tokens_alone(probe, *pair) for pair in zip(branches, moved_branches, strict=False)]
+    attends_in_a_branch = any(branch.attends for branch in branches)
+    has_feedforward = _has_feedforward(branches, alone, has_attention=attends_in_a_branch or route.attentions > 0)
+    is_block = has_feedforward and attends_in_a_branch
+    mixes_only_in_branches = bool(branches) and torch.equal(probe.differs(output, moved)[0].any(dim=-1), changed)
+    # A way through a matrix is no residual, unless it only changes the width for the blocks within.
+    has_skip = mixes_only_in_branches and (route.products == 0 or has_feedforward)
+    return Structure(is_block or has_skip or _lets_through(probe), has_feedforward)
+
+
+def _cut_branches(probe: Probe, tokens: Tensor) -> tuple[Tensor, Route, list[Branch]]:
+    with seeded(probe.device), BranchCutter(tokens) as cutter:
+        output = probe.adapter(tokens)
+    return output, cutter.routes[output], cutter.branches
+
+
+def _takes_tokens_alone(probe: Probe, before: Branch, after: Branch) -> bool:
+    """Whether the branch moves only where the stream does, when some of the tokens change."""
+    if before.output.shape != after.output.shape:  # as among a mixture of experts
+        return False
+    moved, stream_moved = probe.differs(before.output, after.output), probe.differs(before.stream, after.stream)
+    # Counted, since the layout is unknown here. One token more would add more than the margin.
+    return bool(moved.sum() <= (1 + 1 / probe.count) * stream_moved.sum() < stream_moved.numel())
+
+
+def _has_feedforward(branches: list[Branch], alone: list[bool], has_attention: bool) -> bool:
+    """An FFN has two matrices in a row and takes each token alone. Beside an attention, it need only not attend."""
+    mixing = {index for index, is_alone in enumerate(alone) if not is_alone}
+    for index, branch in enumerate(branches[: len(alone)]):
+        mixes = index in mixing or bool(branch.cuts & mixing)  # its mixing may have been cut out of it
+        if branch.products >= 2 and (not mixes or (has_attention and not branch.attends)):
+            return True
+    return False
+
+
+def _lets_through(probe: Probe) -> bool:
+    """With its matrices all but zero, only a residual lets the input through, however it is written."""
     faded = clone(probe.adapter)
     matrices = [weight for weight in faded.parameters() if is_matrix(weight)]
-    if not matrices or faded.convention.is_kernel:
-        return Structure(has_residual=False, has_feedforward=False)
+    if not matrices:
+        return False
     for weight in matrices:
         weight.copy_(FAINT * torch.randn_like(weight) * weight.shape[-1] ** -0.5)
     tokens = probe.tokens()
-    with _ActivationWatch() as watch:
-        output = faded(tokens)
-    has_residual = _lets_through(tokens, output)
-    return Structure(has_residual, has_feedforward=has_residual and watch.seen)
-
-
-def _lets_through(tokens: Tensor, output: Tensor) -> bool:
+    output = faded(tokens)
     # Without the mean over tokens, since biases add the same to all of them.
     given = (tokens - tokens.mean(dim=1)).flatten().float()
     passed = (output - output.mean(dim=1)).flatten().float()
     alike = F.cosine_similarity(given, passed, dim=0) > 0.6
     strong = passed.norm() > 0.05 * given.norm()
     return bool(alike and strong)
-
-
-class _ActivationWatch(TorchFunctionMode):
-    """Notes whether an FFN's activation runs, be it a module or a function."""
-
-    seen = False
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        name = getattr(func, "__name__", "").rstrip("_")  # relu_ is relu in place
-        # With an axis for heads, it is an attention's feature map.
-        if name in ACTIVATIONS and isinstance(result, Tensor) and result.ndim < 4:
-            self.seen = True
-        return result

@@ -1,7 +1,7 @@
 """Finding how to call a layer: the signature proposes, and behaviour decides."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -9,9 +9,11 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from inverter.adapt.adapters import Adapter, KernelAdapter, LayerAdapter
-from inverter.adapt.convention import Call, Convention, propose
+from inverter.adapt.convention import Call, Convention, mask_arguments, propose, with_mask
 from inverter.adapt.copies import clone, has_lazy_tensors, parts_of, scrambled, tensors_of
 from inverter.adapt.factory import SMALLEST_WIDTH, WIDTH_NAMES, Sizes
+from inverter.adapt.failures import Failures
+from inverter.adapt.masks import Mask, every_mask
 from inverter.adapt.probe import Flow, Probe, probing
 from inverter.devices import CPU
 from inverter.errors import InverterError, cause
@@ -24,7 +26,6 @@ LARGEST_GUESS = 16384
 WIDTH_ATTRIBUTES = (*WIDTH_NAMES, "in_features", "in_channels")
 # Weaker flow may be a leak between windows, seen along the wrong axis.
 CLEAR_FLOW = 0.05
-MOST_FAILURES_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,26 @@ class CallPlan:
         if self.convention.is_kernel:
             adapter = KernelAdapter(layer, self.convention, self.dim, self.heads)
             adapter.to_qkv.to(self.dtype)
-            adapter.to_out.to(self.dtype)
         else:
             adapter = LayerAdapter(layer, self.convention, self.dim)
+        if adapter.to_out is not None:
+            adapter.to_out.to(self.dtype)
         adapter.to(self.device).eval()
         if has_lazy_tensors(adapter):
             with torch.no_grad():
                 adapter(torch.randn(1, count, self.dim, device=self.device, dtype=self.dtype))
         return adapter
+
+    def probe(self, layer: Callable[..., Any], count: int) -> Probe:
+        """A probe of `layer`, which is scrambled already. Call it under `probing`."""
+        # A wrong guess would fix the shapes of lazy parameters for good.
+        adapter = scrambled(self.wrap(clone(layer), count)) if has_lazy_tensors(layer) else self.wrap(layer, count)
+        return Probe(adapter, count, self.device, self.dtype)
+
+    def distinct(self, counts: tuple[int, ...]) -> list[int]:
+        """Those of `counts` that no other axis has, since axes of equal length could be mistaken for each other."""
+        other_axes = (self.heads, self.dim // self.heads) if self.convention.is_kernel else (self.dim,)
+        return [count for count in counts if count not in other_axes]
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,7 @@ class Recognised:
     plan: CallPlan
     probe: Probe
     flow: Flow
+    heads_taken: bool = False  # whether the plan's heads reach the layer, as a kernel's or a factory's do
 
 
 def recognise(name: str, layer: Callable[..., Any], sizes: Sizes, call: Call | None = None) -> Recognised:
@@ -67,55 +81,91 @@ def recognise(name: str, layer: Callable[..., Any], sizes: Sizes, call: Call | N
     conventions = propose(layer, call)
     if conventions and conventions[0].is_kernel:
         sizes.require_whole_heads()
-    failures: dict[str, str] = {}  # the first error under each convention
+    failures = Failures()
     with probing(CPU):
         subject = scrambled(layer)
     # Some layers take only multiples of a block, or the one count that they were built for.
     special_counts = (*ROUND_COUNTS, *_sizes_within(layer))
     for counts, (device, dtype) in product((COUNTS, special_counts), _places(layer)):
-        ran = []
-        for plan in _plans(layer, conventions, sizes, device, dtype):
-            found = _try(subject, plan, counts, failures)
-            if found is None:
-                continue
-            if found.flow.strength > CLEAR_FLOW:
-                return found
-            ran.append(found)
-        if ran:
-            return max(ran, key=lambda found: found.flow.strength)
-    raise _unrecognised(name, failures)
+        plans = list(_plans(layer, conventions, sizes, device, dtype))
+        found = _best(_try(subject, plan, counts, failures) for plan in plans)
+        if (found is None or not found.flow.mixes) and failures.mask is None:
+            found = _best(_try_masks(subject, plan, counts, failures) for plan in plans) or found
+        # Along the wrong axis, a layer that pools its tokens gets one at a time, and seems only not to mix them.
+        if found is not None and (found.flow.mixes or failures.token_count is None):
+            return replace(found, heads_taken=sizes.heads_taken or found.plan.convention.is_kernel)
+    raise failures.refusal(name, layer, called=call is not None)
 
 
-def _unrecognised(name: str, failures: dict[str, str]) -> InverterError:
-    shown = list(failures.items())[:MOST_FAILURES_SHOWN]
-    tried = "".join(f"\n  {call}: {why}" for call, why in shown)
-    return InverterError(
-        f"Can't work out how to call {name}. Tried:{tried or ' nothing, as no convention fits its signature.'}\n"
-        "Wrap it in a module whose forward(x) maps (batch, tokens, width) to the same shape, as docs/layers.md shows. "
-        "If only the width is wrong, pass dim=. If it runs only on a GPU, move it there first."
-    )
+def _best(attempts: Iterable[Recognised | None]) -> Recognised | None:
+    """The first with a clear flow, or else the one with the most."""
+    ran = []
+    for found in filter(None, attempts):
+        if found.flow.strength > CLEAR_FLOW:
+            return found
+        ran.append(found)
+    return max(ran, key=lambda found: found.flow.strength, default=None)
 
 
-def _try(
-    layer: Callable[..., Any], plan: CallPlan, counts: tuple[int, ...], failures: dict[str, str]
+def _try(layer: Callable[..., Any], plan: CallPlan, counts: tuple[int, ...], failures: Failures) -> Recognised | None:
+    """Probe `layer` at the first of `counts` that runs under `plan`."""
+    attempts = (_attempt(layer, plan, count, failures) for count in plan.distinct(counts))
+    return next((found for found in attempts if isinstance(found, Recognised)), None)
+
+
+def _attempt(layer: Callable[..., Any], plan: CallPlan, count: int, failures: Failures) -> Recognised | Exception:
+    """What the probe saw, or the error, which is also noted in `failures`."""
+    probe = None
+    try:
+        with probing(plan.device):
+            probe = plan.probe(layer, count)
+            return Recognised(plan, probe, probe.flow(ends=False))
+    except Exception as error:
+        failures.note(plan.convention, plan.dim, count, error, probe)
+        return error
+
+
+def _try_masks(
+    layer: Callable[..., Any], plan: CallPlan, counts: tuple[int, ...], failures: Failures
 ) -> Recognised | None:
-    """Probe `layer` at the first of `counts` that runs under `plan`, and note in `failures` what went wrong."""
-    # Axes of equal length could be mistaken for each other.
-    other_axes = (plan.heads, plan.dim // plan.heads) if plan.convention.is_kernel else (plan.dim,)
-    for count in counts:
-        if count in other_axes:
-            continue
-        try:
-            with probing(plan.device):
-                if has_lazy_tensors(layer):  # a wrong guess would fix their shapes for good
-                    adapter = scrambled(plan.wrap(clone(layer), count))
-                else:
-                    adapter = plan.wrap(layer, count)
-                probe = Probe(adapter, count, plan.device, plan.dtype)
-                return Recognised(plan, probe, probe.flow(ends=False))
-        except Exception as error:
-            failures.setdefault(str(plan.convention), f"at width {plan.dim}, {cause(error)}")
+    """Probe `layer` under `plan` with the first mask that is shown to be open."""
+    arguments = mask_arguments(layer, plan.convention)
+    for count in plan.distinct(counts) if arguments else ():
+        ran = False
+        for mask, found in _masks_that_run(layer, plan, count, arguments, failures):
+            if found.flow.mixes and _is_open(layer, found, mask):
+                return found
+            failures.mask, ran = mask, True
+        if ran:  # so the count was not at fault
+            break
     return None
+
+
+def _masks_that_run(
+    layer: Callable[..., Any], plan: CallPlan, count: int, arguments: list[tuple[str, ...]], failures: Failures
+) -> Iterator[tuple[Mask, Recognised]]:
+    unmasked = _attempt(layer, plan, count, failures)
+    for names in arguments:
+        for mask in every_mask(names):
+            masked = replace(plan, convention=with_mask(layer, plan.convention, mask))
+            found = _attempt(layer, masked, count, failures)
+            if isinstance(found, Recognised):
+                yield mask, found
+            elif isinstance(unmasked, Exception) and cause(found) == cause(unmasked):
+                break  # the mask makes no difference, so no other will
+
+
+def _is_open(layer: Callable[..., Any], found: Recognised, mask: Mask) -> bool:
+    """Flow doesn't show it, since a softmax over keys that are all hidden is their mean. The other value must hide."""
+    plan, probe = found.plan, found.probe
+    split = replace(plan, convention=replace(plan.convention, mask=replace(mask, split=True)))
+    try:
+        with probing(plan.device):
+            for windows in (2, 3):  # a wrong shape may broadcast for one, or for as many as there are heads
+                probe.run(probe.tokens(windows))
+            return split.probe(layer, probe.count).hides_second_half()
+    except Exception:
+        return False
 
 
 def _places(layer: object) -> list[tuple[torch.device, torch.dtype]]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from inverter.adapt import resolve_attention
+from inverter.adapt import resolve_attention, resolve_call
 from inverter.adapt.blueprint import NAMES
 from inverter.cli.output import check_outputs, emit_scores, emit_table, report_events, unused_name
 from inverter.data import Reading
@@ -30,7 +30,8 @@ log = logging.getLogger("inverter")
 def _flags_of_invert() -> type:
     """invert()'s keyword arguments with their help, as a class that cyclopts makes flags of."""
     defaults = {"lookback": 96, "horizon": 24}
-    parameters = [each for each in inspect.signature(invert).parameters.values() if each.kind is each.KEYWORD_ONLY]
+    keywords = [each for each in inspect.signature(invert).parameters.values() if each.kind is each.KEYWORD_ONLY]
+    parameters = [each for each in keywords if each.name != "call"]  # which is code, and so given by name
     fields = [(each.name, each.annotation, defaults.get(each.name, each.default)) for each in parameters]
     flags = make_dataclass("Architecture", fields, frozen=True, kw_only=True)
     flags.__doc__ = invert.__doc__
@@ -49,6 +50,7 @@ Csv = Annotated[Path | None, Parameter(help="The CSV file to write. By default, 
 Plot = Annotated[Path | None, Parameter(help="A picture to draw: PNG, SVG or PDF.")]
 Json = Annotated[bool, Parameter(help="Print the scores as one JSON object.", negative=())]
 Layer = Annotated[str | None, Parameter(help="module:factory, for a model trained with a third-party layer.")]
+Call = Annotated[str | None, Parameter(help="module:function, a call(layer, x) for a layer that needs one.")]
 Accelerator = Annotated[
     str, Parameter(help="Where to run: cpu, cuda, cuda:N or mps. 'auto' takes a GPU if one starts.")
 ]
@@ -68,6 +70,7 @@ def fit(
         Path | None, Parameter(name="--from", help="A model file to train on, keeping all that it has learned.")
     ] = None,
     attention: Annotated[str | None, Parameter(help=f"{', '.join(NAMES)} or module:factory. By default, full.")] = None,
+    call: Call = None,
     json: Json = False,
     architecture: Annotated[Architecture | None, Parameter(name="*", group="Model")] = None,
     training: Annotated[Training, Parameter(name="*", group="Training")] = DEFAULT_RECIPE,
@@ -81,9 +84,10 @@ def fit(
     start: InvertedModel | Forecaster
     if earlier is None:
         with seeded(seed=training.seed):
-            start = invert(resolve_attention(attention or "full"), **asdict(architecture or Architecture()))
+            layer, function = resolve_attention(attention or "full"), None if call is None else resolve_call(call)
+            start = invert(layer, call=function, **asdict(architecture or Architecture()))
     else:
-        start = _open(earlier, attention)
+        start = _open(earlier, attention, call)
     forecaster = fit_forecaster(start, data, training=training, reading=reading, save_to=out)
     if is_main_process():
         log.info(f"Wrote {out}.")
@@ -99,11 +103,12 @@ def evaluate(
     split: Annotated[str | None, Parameter(help="Score this split's test part; 0,0,1 scores every row.")] = None,
     level: Annotated[float, Parameter(help="The interval, in percent, whose coverage is measured.")] = 90,
     attention: Layer = None,
+    call: Call = None,
     accelerator: Accelerator = "auto",
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Score a model, beside the baselines, on the rows that it didn't learn from."""
-    forecaster = _open(model, attention).to(accelerator)
+    forecaster = _open(model, attention, call).to(accelerator)
     emit_scores(forecaster.evaluate(data, split=split, level=level, reading=reading), json)
 
 
@@ -116,12 +121,13 @@ def forecast(
     level: Annotated[float | None, Parameter(help="Add an interval with this coverage, in percent.")] = None,
     plot: Plot = None,
     attention: Layer = None,
+    call: Call = None,
     accelerator: Accelerator = "auto",
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Forecast past the end of the data."""
     check_outputs([model, data], out, plot=plot)
-    forecaster = _open(model, attention).to(accelerator)
+    forecaster = _open(model, attention, call).to(accelerator)
     windows = forecaster.match(data, reading)
     frame = forecaster.forecast(windows, level=level)
     if plot is not None:
@@ -142,12 +148,13 @@ def relations(
     block: Annotated[int | None, Parameter(help="Use only this block, counted from 0.")] = None,
     top: Annotated[int | None, Parameter(help="List this many partners for each variate.")] = None,
     attention: Layer = None,
+    call: Call = None,
     accelerator: Accelerator = "auto",
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Show which variates each variate draws on."""
     check_outputs([model, data], out, plot=plot)
-    forecaster = _open(model, attention).to(accelerator)
+    forecaster = _open(model, attention, call).to(accelerator)
     windows = forecaster.match(data, reading)
     frame = forecaster.relations(windows, at=at, block=block, top=top)
     log.info(f"Kind of map: {frame.attrs['kind']}.")
@@ -169,12 +176,13 @@ def detect(
     false_alarm_rate: Annotated[float, Parameter(help="The share of normal rows to flag.")] = 0.01,
     labels: Annotated[str | None, Parameter(help="A column, or a file, with 1 for each anomalous row.")] = None,
     attention: Layer = None,
+    call: Call = None,
     accelerator: Accelerator = "auto",
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Score each row, flag the unusual ones, and name the variates to blame."""
     check_outputs([model, data, None if labels is None else Path(labels)], out, events, plot=plot)
-    forecaster = _open(model, attention).to(accelerator)
+    forecaster = _open(model, attention, call).to(accelerator)
     table, truth = forecaster.read(data, reading), None
     if labels is not None:
         table, truth = take_labels(table, labels)
@@ -195,16 +203,22 @@ def detect(
 
 
 def export(
-    model: Model, /, *, out: Annotated[Path, Parameter(help="The ONNX file to write.")], attention: Layer = None
+    model: Model,
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="The ONNX file to write.")],
+    attention: Layer = None,
+    call: Call = None,
 ) -> None:
     """Write a model as ONNX."""
     check_outputs([model], out)
-    _open(model, attention).export(out)
+    _open(model, attention, call).export(out)
     log.info(f"Wrote {out}.")
 
 
-def _open(model: Path, attention: str | None) -> Forecaster:
-    return load(model, None if attention is None else resolve_attention(attention))
+def _open(model: Path, attention: str | None, call: str | None) -> Forecaster:
+    layer = None if attention is None else resolve_attention(attention)
+    return load(model, layer, call=None if call is None else resolve_call(call))
 
 
 ALL: tuple[Callable[..., None], ...] = (fit, evaluate, forecast, relations, detect, export)

@@ -13,7 +13,7 @@ Order = Literal["auto", "content", "given"]
 
 @dataclass(frozen=True)
 class Architecture:
-    """invert()'s arguments, apart from the attention, with every default size filled in."""
+    """invert()'s arguments, apart from the attention and its call, with every default filled in."""
 
     lookback: int
     horizon: int
@@ -26,6 +26,8 @@ class Architecture:
     normalize: bool
     linear_path: bool
     order: Order
+    residual: bool
+    feedforward: bool
 
 
 def check_arguments(

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 import torch
 
 from inverter.adapt import NAMES, resolve_attention
-from inverter.adapt.factory import HEAD_NAMES
+from inverter.adapt.factory import stated_heads
 from inverter.errors import InverterError
 from inverter.model import InvertedModel, invert
 from inverter.speed.settings import DEPTH, DIM, HEADS, STEPS, Sweep
@@ -50,15 +51,14 @@ def _fill(sweep: Sweep, size: Size) -> Size:
 def _build(name: str, size: Size, lookback: int) -> InvertedModel:
     torch.manual_seed(0)
     build = partial(invert, resolve_attention(name), lookback=lookback, horizon=STEPS, depth=DEPTH)
-    try:
+    if name in NAMES:
         return build(dim=size.dim, heads=size.heads)
-    except InverterError:
-        if name in NAMES:
-            raise
-    return build()  # at the layer's own width
+    for heads in (size.heads, None):
+        with suppress(InverterError):
+            return build(dim=size.dim, heads=heads)
+    return build()  # at the layer's own width and heads
 
 
 def _size_of(model: InvertedModel, asked: Size) -> Size:
     """A layer that doesn't say how many heads it has is taken to have those asked for."""
-    counts = (getattr(part, name, None) for part in model.modules() for name in HEAD_NAMES)
-    return Size(model.architecture.dim, next((count for count in counts if type(count) is int), asked.heads))
+    return Size(model.architecture.dim, next(iter(stated_heads(model)), asked.heads))

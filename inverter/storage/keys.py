@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from inverter.adapt.guards import guarded_layers
 from inverter.data import Reading
 from inverter.data.calendar import Calendar
 from inverter.data.schema import Schema
@@ -30,7 +31,7 @@ Tensors = dict[str, Tensor]
 # These keys are also the public arguments of invert(), Reading and Training.
 ARCHITECTURE = (
     *("lookback", "horizon", "dim", "heads", "depth"),
-    *("ff_dim", "dropout", "patch", "normalize", "linear_path", "order"),
+    *("ff_dim", "dropout", "patch", "normalize", "linear_path", "order", "residual", "feedforward"),
 )
 READING = ("time", "missing", "separator", "decimal", "encoding", "header", "date_order", "sheet", "keep")
 TRAINING = (
@@ -60,9 +61,15 @@ class Contents(NamedTuple):
 
 def to_contents(fitted: Fitted, baselines: Baselines) -> Contents:
     network, model, schema = fitted.network, fitted.network.model, fitted.schema
+    layers = guarded_layers(model)
     metadata = {
         "release": fitted.release,
-        "attention": {"name": model.attention_name, "built_in": model.built_in},
+        "attention": {
+            "name": model.attention_name,
+            "built_in": model.built_in,
+            "call": any(layer.bare.convention.function is not None for layer in layers),
+            "seeds": [layer.seed for layer in layers],
+        },
         "architecture": _pick(model.architecture, ARCHITECTURE),
         "schema": {
             "columns": schema.names,
@@ -83,6 +90,8 @@ def to_contents(fitted: Fitted, baselines: Baselines) -> Contents:
         "scores": fitted.scores and _write_scores(fitted.scores),
     }
     tensors = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
+    for block, layer in enumerate(layers):
+        tensors |= {f"attributes.{block}.{name}": array for name, array in layer.read_arrays().items()}
     tensors |= {key: getattr(network, name) for key, name in COLUMN_TENSORS.items()}
     tensors |= {"schema.mean": torch.tensor(schema.mean), "schema.scale": torch.tensor(schema.scale)}
     tensors["baselines.ridge"] = baselines.ridge

@@ -21,8 +21,8 @@ def _from_format_1(old: Contents) -> Contents:
     columns, span, calendar = old.metadata["columns"], old.metadata["span"], old.metadata["calendar"]
     metadata = {
         "release": "0.1.0",
-        "attention": old.metadata["attention"],
-        "architecture": old.metadata["architecture"] | {"order": "content"},
+        "attention": old.metadata["attention"] | {"call": False, "seeds": []},
+        "architecture": old.metadata["architecture"] | {"order": "content"} | _structure_of_format_1(old),
         "schema": {
             "columns": columns["names"],
             "targets": columns["targets"],
@@ -42,6 +42,16 @@ def _from_format_1(old: Contents) -> Contents:
         "scores": None,
     }
     return Contents(metadata, _tensors_of_format_1(old))
+
+
+def _structure_of_format_1(old: Contents) -> Json:
+    """A layer was taken to have of its own whatever the block has no tensors for."""
+    is_foreign = not old.metadata["attention"]["built_in"]
+    block = old.under("network.model.blocks.0.")
+    return {
+        "residual": is_foreign and "across_variates.norm.weight" not in block,
+        "feedforward": is_foreign and "feedforward.norm.weight" not in block,
+    }
 
 
 def _span_of_format_1(span: Json) -> Json:

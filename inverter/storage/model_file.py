@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,19 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from inverter.adapt import Attention
+from inverter.adapt import Attention, Call, make_blueprint
+from inverter.adapt.attributes import write_arrays
+from inverter.adapt.guards import guarded_layers
 from inverter.errors import InverterError, option
 from inverter.files import PathLike, write_atomically
-from inverter.model import InvertedModel, invert
+from inverter.model import Architecture, InvertedModel
+from inverter.model.architecture import check_arguments
+from inverter.model.invert import build_network
+from inverter.seeding import building_device, seeded
 from inverter.storage.keys import ARCHITECTURE, Contents, Tensors, from_contents, to_contents
 from inverter.storage.migrations import FORMAT_VERSION, migrate
 from inverter.storage.replay import record, replays
-from inverter.storage.sizes import check_sizes, has_feedforward
+from inverter.storage.sizes import check_sizes
 from inverter.training import Fitted
 
 METADATA_KEY, CHECKSUM_KEY = "inverter", "sha256"
@@ -39,14 +45,16 @@ def write_model(path: PathLike, fitted: Fitted) -> None:
     write_atomically(path, save(tensors, {METADATA_KEY: text, CHECKSUM_KEY: checksum(text, tensors)}))
 
 
-def read_model(path: PathLike, attention: Attention | None) -> Fitted:
+def read_model(path: PathLike, attention: Attention | None, call: Call | None = None) -> Fitted:
     if not Path(path).is_file():
         raise InverterError(f"There is no model file at {path}. Check the path, or fit a model first.")
     try:
         contents = migrate(_read_contents(path))
         check_sizes(contents)
-        model = _built_in_model(path, contents) if attention is None else _model_around(attention, path, contents)
-        return from_contents(contents, model)
+        _require_code(path, contents, attention, call)
+        if attention is None:
+            return from_contents(contents, _built_in_model(contents))
+        return from_contents(contents, _model_around(attention, call, path, contents))
     except InverterError:
         raise
     except DAMAGE as error:
@@ -82,15 +90,27 @@ def _read_contents(path: PathLike) -> Contents:
     return Contents(metadata, tensors)
 
 
-def _built_in_model(path: PathLike, contents: Contents) -> InvertedModel:
-    name = contents.metadata["attention"]["name"]
-    if not contents.metadata["attention"]["built_in"]:
+def _require_code(path: PathLike, contents: Contents, attention: Attention | None, call: Call | None) -> None:
+    """Refuse to go on without the code that the model was trained with, since a file holds none."""
+    saved = contents.metadata["attention"]
+    if attention is None and not saved["built_in"]:
+        also = f", and the same function to {option('load.call')}" if saved["call"] else ""
         raise InverterError(
-            f"{path} was trained with the layer {name}, whose code a model file doesn't hold. "
-            f"Pass the same layer as {option('attention')}."
+            f"{path} was trained with the layer {saved['name']}, whose code a model file doesn't hold. "
+            f"Pass the same layer as {option('attention')}{also}."
         )
+    if call is None and saved["call"]:
+        raise InverterError(
+            f"{path} was trained with a function that calls {saved['name']}, whose code a model file doesn't hold. "
+            f"Pass the same function to {option('load.call')}."
+        )
+    if call is not None and attention is None:
+        raise InverterError(f"{path} has the built-in attention {saved['name']!r}. Leave {option('call')} out.")
+
+
+def _built_in_model(contents: Contents) -> InvertedModel:
     try:
-        model = _build(name, contents)
+        model = _build(contents.metadata["attention"]["name"], None, contents)
         is_same = replays(model, contents.under("replay."))
     except (InverterError, RuntimeError) as error:
         raise ValueError("its weights don't fit its architecture") from error
@@ -99,29 +119,41 @@ def _built_in_model(path: PathLike, contents: Contents) -> InvertedModel:
     return model
 
 
-def _model_around(attention: Attention, path: PathLike, contents: Contents) -> InvertedModel:
+def _model_around(attention: Attention, call: Call | None, path: PathLike, contents: Contents) -> InvertedModel:
     given = f"{path} was trained with the layer {contents.metadata['attention']['name']}, and the one given"
-    remedy = "Pass the same layer, built with the same arguments."
+    remedy = "Pass the same layer, built with the same arguments" + (", and the same call." if call else ".")
     try:
-        model = _build(attention, contents)
+        model = _build(attention, call, contents)
         is_same = replays(model, contents.under("replay."))
     except InverterError as error:
         raise InverterError(f"{given} doesn't fit: {error} {remedy}") from error
     except RuntimeError as error:
         raise InverterError(f"{given} doesn't fit: its weights have other names or shapes. {remedy}") from error
     if not is_same:
-        raise InverterError(f"{given} takes the weights but computes something else with them. {remedy}")
+        raise InverterError(
+            f"{given} takes the weights but computes something else with them. {remedy} If it draws at random when "
+            "it is built, build it under the same seed."
+        )
     return model
 
 
-def _build(attention: Attention, contents: Contents) -> InvertedModel:
-    sizes = {key: contents.metadata["architecture"][key] for key in ARCHITECTURE}
-    if not has_feedforward(contents):
-        sizes["ff_dim"] = None  # it had no effect, and no tensor vouches for it
-    model = invert(attention, **sizes)
+def _build(attention: Attention, call: Call | None, contents: Contents) -> InvertedModel:
+    """The network as it was saved, whatever the probe would make of its layer today."""
+    saved = Architecture(**{key: contents.metadata["architecture"][key] for key in ARCHITECTURE})
+    sizes = {"dim": saved.dim, "heads": saved.heads, "ff_dim": saved.ff_dim, "patch": saved.patch}
+    check_arguments(saved.lookback, saved.horizon, saved.depth, saved.dropout, saved.order, **sizes)
+    with seeded(building_device(), seed=None):
+        structure = {"residual": saved.residual, "feedforward": saved.feedforward}
+        blueprint = make_blueprint(attention, saved.dim, saved.heads, call=call, trained=True, **structure)
+        if not blueprint.built_in:  # on the same seeds, a factory draws what it drew for training
+            build, seeds = blueprint.build, iter(contents.metadata["attention"]["seeds"])
+            blueprint = replace(blueprint, build=lambda: build(next(seeds, None)))
+        model = build_network(blueprint, saved)
     if model.built_in:
         model.to(contents.tensors["model.head.weight"].dtype)
     model.load_state_dict(contents.under("model."))
+    for block, layer in enumerate(guarded_layers(model)):
+        write_arrays(layer.bare, contents.under(f"attributes.{block}."))
     return model
 
 

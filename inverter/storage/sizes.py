@@ -31,11 +31,6 @@ def check_sizes(contents: Contents) -> None:
         raise ValueError("a column's scale is not above zero")
 
 
-def has_feedforward(contents: Contents) -> bool:
-    """Whether invert() added an FFN, which it doesn't for a layer that is a whole block."""
-    return "model.blocks.0.feedforward.layer.0.weight" in contents.tensors
-
-
 def _model_shapes(contents: Contents) -> Shapes:
     """The matrices that grow with each size."""
     architecture, attention = contents.metadata["architecture"], contents.metadata["attention"]
@@ -46,7 +41,7 @@ def _model_shapes(contents: Contents) -> Shapes:
         "model.head.weight": (architecture["horizon"], patches * dim),
     }
     for block in range(architecture["depth"]):
-        if attention["built_in"] or has_feedforward(contents):
+        if attention["built_in"] or not architecture["feedforward"]:
             shapes[f"model.blocks.{block}.feedforward.layer.0.weight"] = (architecture["ff_dim"], dim)
         if attention["built_in"] and attention["name"] != "none":
             shapes[f"model.blocks.{block}.across_variates.layer.to_out.weight"] = (dim, dim)

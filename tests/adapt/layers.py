@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import nn
 
 from bench.layer_zoo import ZOO
-from inverter.adapt.guards import GuardedLayer
 from tests.properties import DIM
 
 
@@ -21,10 +20,6 @@ def package(name):
 def from_zoo(name):
     package(ZOO[name].package)
     return ZOO[name].make
-
-
-def guarded_layers(model):
-    return [part for part in model.modules() if isinstance(part, GuardedLayer)]
 
 
 class Plain(nn.Module):
@@ -71,3 +66,17 @@ def zero_output(layer):
     nn.init.zeros_(layer.out.weight)
     nn.init.zeros_(layer.out.bias)
     return layer
+
+
+class FourierModes(nn.Module):
+    """Mixes the tokens through a few of their frequencies, which `draw()` picks when it is built."""
+
+    def __init__(self, draw):
+        super().__init__()
+        self.values = nn.Linear(DIM, DIM)
+        self.modes = draw()
+
+    def forward(self, x):
+        position = torch.arange(x.shape[1])
+        angles = (position[:, None] - position)[..., None] * torch.as_tensor(self.modes, dtype=x.dtype)
+        return angles.cos().mean(dim=-1) @ self.values(x)

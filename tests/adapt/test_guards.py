@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from inverter import InverterError
-from inverter.adapt.guards import Guards
+from inverter.adapt.guards import Guards, guarded_layers
 from inverter.adapt.order import sort_variates
-from tests.adapt.layers import Masked, Plain, TokenBatchNorm, guarded_layers, with_positions, zero_output
+from tests.adapt.layers import Masked, Plain, TokenBatchNorm, with_positions, zero_output
 from tests.properties import DIM, assert_same, check_all, check_permutation, history, small_model
 
 LATE = 40  # far above the count at which a layer is recognised
@@ -233,3 +233,28 @@ def test_a_count_first_seen_in_another_mode_gets_the_same_guards(mode):
             assert model.attention_maps(history(2, variates)).isfinite().all()
     assert guarded_layers(model)[0].examined == guarded_layers(plain)[0].examined
     assert guards_by_count(model) == {5: UNGUARDED, 6: BY_WINDOW}
+
+
+class CausalInTraining(Masked):
+    def mask(self, count):
+        return super().mask(count) if self.training else None
+
+
+def test_a_layer_that_is_causal_only_in_training_is_refused_at_once_or_when_it_starts():
+    with pytest.raises(InverterError, match="causal in training at 13 variates"):
+        small_model(CausalInTraining(torch.ge))
+    model = small_model(CausalInTraining(torch.ge, above=LATE), depth=1).train()
+    model(history(1, LATE))
+    with pytest.raises(InverterError, match=f"causal in training at {LATE + 1} variates"):
+        model(history(1, LATE + 1))
+
+
+def test_dropout_on_the_few_paths_of_a_local_layer_is_not_taken_for_a_causal_mask():
+    class Dropping(Masked):
+        def mask(self, count):
+            kept = torch.rand(count, count) < 0.5 if self.training else True
+            return super().mask(count) & kept | torch.eye(count, dtype=torch.bool)
+
+    model = small_model(Dropping(lambda query, key: (key - query).abs() < 2), depth=1).train()
+    for variates in range(2, 8):
+        assert model(history(1, variates)).isfinite().all()

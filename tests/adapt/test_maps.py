@@ -3,9 +3,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from inverter.adapt.guards import guarded_layers
 from inverter.adapt.maps import MapSource
 from inverter.model.network import evaluating
-from tests.adapt.layers import Masked, Plain, guarded_layers, with_positions, zero_output
+from tests.adapt.layers import Masked, Plain, with_positions, zero_output
 from tests.properties import DIM, HEADS, ROUNDING, assert_same, history, small_model
 
 KINDS = [

@@ -8,7 +8,8 @@ from safetensors.torch import load_model, save_model
 from bench import thuml_style
 from bench.layer_zoo import ZOO
 from inverter import InverterError, invert
-from tests.adapt.layers import from_zoo, guarded_layers, package
+from inverter.adapt.guards import guarded_layers
+from tests.adapt.layers import from_zoo, package
 from tests.properties import DIM, HEADS, HORIZON, LOOKBACK, assert_same, check_all, histories, history, small_model
 
 # Rotary positions want 32 features a head.
@@ -78,6 +79,11 @@ def test_it_trains_copies_saves_and_gives_maps(name, tmp_path):
         ("torch TransformerEncoderLayer", (False, False)),
         ("torch TransformerEncoder", (False, False)),
         ("x-transformers Encoder", (False, False)),
+        ("transformers BertModel", (False, False)),
+        ("transformers ModernBertModel", (False, False)),
+        ("transformers T5EncoderModel", (False, False)),
+        ("transformers CLIPEncoder", (False, False)),
+        ("transformers FNetLayer", (False, False)),
     ],
 )
 def test_a_block_adds_only_the_residual_and_ffn_that_the_layer_lacks(name, added):
@@ -96,6 +102,7 @@ def test_a_block_adds_only_the_residual_and_ffn_that_the_layer_lacks(name, added
             "transformers.models.gpt2.modeling_gpt2",
             lambda m: m.GPT2Attention(m.GPT2Config(n_embd=DIM, n_head=2, attn_implementation="sdpa")),
         ),
+        ("transformers", lambda m: m.GPT2Model(m.GPT2Config(n_embd=DIM, n_head=2, n_layer=1))),
         ("torch", lambda _: thuml_style.FullAttention()),
         ("torch", lambda _: thuml_style.AttentionLayer(thuml_style.FullAttention(), DIM, HEADS)),
     ],
@@ -106,13 +113,13 @@ def test_a_causal_layer_is_refused_with_the_remedy(module, build):
 
 
 def test_a_count_that_the_layer_cannot_take_is_named():
-    linformer = small_model(package("linformer").LinformerSelfAttention(DIM, seq_len=7, k=4, heads=2))
+    linformer = small_model(package("linformer").LinformerSelfAttention(DIM, seq_len=7, k=4, heads=HEADS))
     check_all(linformer, history(2, 7))
     with pytest.raises(InverterError, match="LinformerSelfAttention can't take 8 variates"):
         linformer(history(2, 8))
 
     lsh = small_model(
-        package("reformer_pytorch").LSHSelfAttention(DIM, 2, bucket_size=8, n_hashes=2, full_attn_thres=0)
+        package("reformer_pytorch").LSHSelfAttention(DIM, HEADS, bucket_size=8, n_hashes=2, full_attn_thres=0)
     )
     check_all(lsh, history(2, 32, ties=True))
     with pytest.raises(InverterError, match="LSHSelfAttention can't take 33 variates"):
@@ -127,13 +134,13 @@ def test_a_kernel_bound_to_a_head_size_sets_the_width():
 def test_llama_is_refused_with_what_was_tried():
     llama = package("transformers.models.llama.modeling_llama")
     layer = llama.LlamaAttention(llama.LlamaConfig(hidden_size=DIM, num_attention_heads=2), layer_idx=0)
-    with pytest.raises(InverterError, match=r"(?s)LlamaAttention. Tried:.*m\(x.*TypeError.*docs/layers.md"):
+    with pytest.raises(InverterError, match=r"(?s)LlamaAttention. Tried:.*m\(x.*TypeError.*rotary.*layers.md.*call="):
         small_model(layer)
 
 
 def test_weights_count_as_returned_only_if_they_are_a_full_map():
     bert = package("transformers.models.bert.modeling_bert")
-    config = bert.BertConfig(hidden_size=DIM, num_attention_heads=2, attn_implementation="eager")
+    config = bert.BertConfig(hidden_size=DIM, num_attention_heads=HEADS, attn_implementation="eager")
     assert small_model(bert.BertSelfAttention(config)).map_kind == "returned"
     assert zoo_model("transformers InformerProbSparseAttention").map_kind == "influence"
     assert zoo_model("transformers AutoformerAttention").map_kind == "influence"

@@ -11,7 +11,9 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from inverter import InverterError, invert
-from tests.adapt.layers import Plain, guarded_layers
+from inverter.adapt import make_blueprint
+from inverter.adapt.guards import guarded_layers
+from tests.adapt.layers import Plain
 from tests.properties import DIM, HEADS, HORIZON, LOOKBACK, assert_same, check_all, history, small_model
 
 sdpa = F.scaled_dot_product_attention
@@ -121,7 +123,7 @@ def test_blocks_share_no_weights():
 )
 def test_a_factory_gets_the_sizes_that_it_asks_for(factory, given, expected):
     model = wrap(factory, **given)
-    again = wrap(factory, dim=model.architecture.dim, heads=model.architecture.heads)  # as a model file does
+    again = make_blueprint(factory, model.architecture.dim, model.architecture.heads).build()  # as a model file does
     for layer in (guarded_layers(each)[0].bare.layer for each in (model, again)):
         assert (layer.embed_dim, layer.num_heads) == expected
 

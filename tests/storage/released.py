@@ -1,6 +1,6 @@
 """The model files that stand for those which users hold, and what is asked of each.
 
-Never regenerate a released file, its data or its results, and never change the layer below.
+Never regenerate a released file, its data or its results, and never change the layers below.
 """
 
 from pathlib import Path
@@ -27,7 +27,37 @@ class Neighbours(nn.Module):
         return self.out(F.scaled_dot_product_attention(*self.qkv(x).chunk(3, dim=-1), attn_mask=near))
 
 
-LAYERS = {"calendar": None, "known": None, "patches": None, "neighbours": Neighbours}
+class Gated(nn.Module):
+    """A residual and a gate, but no FFN. Release 0.1.0 took it for a whole block, and added none."""
+
+    def __init__(self, dim=16):
+        super().__init__()
+        self.qkv, self.gate, self.out = nn.Linear(dim, 3 * dim), nn.Linear(dim, dim), nn.Linear(dim, dim)
+
+    def forward(self, x):
+        return x + self.out(F.silu(self.gate(x)) * F.scaled_dot_product_attention(*self.qkv(x).chunk(3, dim=-1)))
+
+
+class Fourier(nn.Module):
+    """A whole block. Release 0.1.0 added a second residual and FFN."""
+
+    def __init__(self, dim=16):
+        super().__init__()
+        self.norm, self.up, self.down = nn.LayerNorm(dim), nn.Linear(dim, dim), nn.Linear(dim, dim)
+
+    def forward(self, x):
+        x = self.norm(x + torch.fft.fft2(x).real)
+        return x + self.down(F.gelu(self.up(x)))
+
+
+LAYERS = {
+    "calendar": None,
+    "known": None,
+    "patches": None,
+    "neighbours": Neighbours,
+    "gated": Gated,
+    "fourier": Fourier,
+}
 
 
 def plant():

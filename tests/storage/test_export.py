@@ -1,9 +1,12 @@
 import json
+import re
 
 import numpy as np
 import pytest
 
+from tests.adapt.layers import Plain
 from tests.quick import quick_fit, waves
+from tests.storage.released import Neighbours
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -60,3 +63,43 @@ def test_onnx_takes_the_time_the_plan_and_a_large_offset(tmp_path):
     (got,) = exported(forecaster, tmp_path).run(None, inputs)
     np.testing.assert_allclose(got[0, :, 0], forecaster.forecast(data)["heat"], rtol=0, atol=1e-3)
     assert np.isnan(got[0, :, 1]).all()
+
+
+class OneCount(Plain):
+    def forward(self, x):
+        assert x.shape[1] == 3
+        return super().forward(x)
+
+
+@pytest.mark.parametrize(
+    ("layer", "reason"),
+    [
+        (Neighbours, "uses the order"),
+        pytest.param(OneCount, "can't be exported with a dynamic variate count", marks=pytest.mark.slow),
+    ],
+)
+def test_onnx_falls_back_to_the_trained_count_and_says_so(layer, reason, tmp_path, caplog):
+    data = waves()
+    forecaster = quick_fit(data, layer, calendar=False)
+    runtime = exported(forecaster, tmp_path)
+    assert re.search(f"{reason}.*exactly 3 variates", caplog.text)
+
+    def run(frame, columns):
+        return runtime.run(None, {"history": frame[-24:].to_numpy(np.float32)[None], "columns": np.array(columns)})[0]
+
+    turned = data.iloc[:, [1, 2, 0]]
+    np.testing.assert_allclose(
+        run(turned, [1, 2, 0])[0], forecaster.forecast(data)[turned.columns], rtol=1e-4, atol=1e-6
+    )
+    if layer is Neighbours:
+        without = run(data.assign(heat=np.nan), [0, 1, 2])[0][:, [0, 2]]
+        np.testing.assert_allclose(without, forecaster.forecast(data[["load", "drift"]]), rtol=1e-4, atol=1e-6)
+        assert np.isnan(run(data, [0, -1, 2])).all()
+
+
+@pytest.mark.slow
+def test_a_layer_that_ignores_order_keeps_a_dynamic_count(tmp_path):
+    forecaster, data = quick_fit(waves(), Plain, calendar=False), waves()[["drift", "load"]]
+    inputs = {"history": data[-24:].to_numpy(np.float32)[None], "columns": np.array([2, 0])}
+    (got,) = exported(forecaster, tmp_path).run(None, inputs)
+    np.testing.assert_allclose(got[0], forecaster.forecast(data), rtol=1e-4, atol=1e-6)

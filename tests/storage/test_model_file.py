@@ -86,7 +86,7 @@ def test_a_size_that_the_tensors_do_not_bear_out_is_refused_before_anything_is_b
         rewrite(path, {1: size, 2: f"baselines.{size}"}[version], 10**7)
     else:
         rewrite(path, f"architecture.{size}", 10**7)
-    monkeypatch.setattr(model_file, "invert", lambda *_, **__: pytest.fail("a model was built"))
+    monkeypatch.setattr(model_file, "make_blueprint", lambda *_, **__: pytest.fail("a model was built"))
     with pytest.raises(InverterError, match="damaged"):
         load(path)
 
