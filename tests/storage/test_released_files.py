@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from inverter import load
-from tests.storage.released import FIXTURES, LAYERS, results
+from inverter import InverterError, invert, load
+from tests.storage.released import FIXTURES, LAYERS, Neighbours, results
 
 
 def test_the_first_file_of_format_1_gives_its_results():
@@ -32,3 +32,13 @@ def test_a_file_of_format_1_gives_its_results_and_so_does_a_new_copy(case, tmp_p
     assert_gives_its_results(forecaster, case)
     forecaster.save(tmp_path / "copy")
     assert_gives_its_results(load(tmp_path / "copy", LAYERS[case]), case)
+
+
+def test_a_layer_that_is_refused_for_training_still_forecasts():
+    class CausalInTraining(Neighbours):
+        def forward(self, x):
+            return self.out(x).cumsum(dim=1) if self.training else super().forward(x)
+
+    with pytest.raises(InverterError, match="causal in training"):
+        invert(CausalInTraining, lookback=24, horizon=6)
+    assert_gives_its_results(load(FIXTURES / "format-1-neighbours.safetensors", CausalInTraining), "neighbours")
