@@ -57,9 +57,9 @@ def test_fit_without_a_name_saves_under_the_datas_and_replaces_nothing(run):
 
 def test_the_flags_reach_every_argument_of_invert(run):
     paper = "--dim 16 --ff-dim 32 --heads 8 --depth 1 --dropout 0.1 --patch 12 --no-linear-path --no-normalize"
-    assert run(f"fit data.csv --out new --lookback 24 --horizon 6 --epochs 0 {paper}")[0] == 0
+    assert run(f"fit data.csv --out new --lookback 24 --horizon 6 --epochs 0 --order content {paper}")[0] == 0
     sizes = {"dim": 16, "ff_dim": 32, "heads": 8, "depth": 1, "dropout": 0.1, "patch": 12}
-    expected = invert(lookback=24, horizon=6, linear_path=False, normalize=False, **sizes)
+    expected = invert(lookback=24, horizon=6, linear_path=False, normalize=False, order="content", **sizes)
     assert load("new").model.architecture == expected.architecture
     assert "The FFN's hidden width" in " ".join(run("fit --help")[1].split())
 
