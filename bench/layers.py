@@ -23,6 +23,7 @@ from inverter import InverterError, Training, fit, invert
 from inverter.adapt import Attention
 from inverter.adapt.guards import GuardedLayer
 from inverter.model import InvertedModel
+from inverter.model.architecture import Order
 from inverter.speed.report import markdown
 from inverter.testing import check_attention
 
@@ -36,12 +37,10 @@ COST_SHAPE = (16, 96, 321)
 app = App()
 
 
-def score(attention: Attention, data: Path, order_guard: bool = True) -> dict[str, float]:
+def score(attention: Attention, data: Path, order: Order = "auto") -> dict[str, float]:
     start = time.process_time()
     torch.manual_seed(0)
-    model = invert(
-        attention, lookback=96, horizon=12, dim=DIM, heads=HEADS, order="content" if order_guard else "given"
-    )
+    model = invert(attention, lookback=96, horizon=12, dim=DIM, heads=HEADS, order=order)
     scores = fit(model, data / DATA_FILE, training=Training(**BUDGET, seed=0, progress=False)).scores
     assert scores is not None
     return {"mse": scores.mse, "cpu_seconds": round(time.process_time() - start, 1)}
@@ -58,11 +57,11 @@ def table_row(name: str, data: Path, store: Store) -> list[Any]:
         return [f"`{name}`", "built in", None, store.run(name, partial(score, name, data))["mse"], None]
     make = ZOO[name].make
     found = store.run(f"{name} | probe", partial(describe, make))
-    guarded = store.run(name, partial(score, make, data))["mse"]
-    unguarded = None
+    mse = store.run(name, partial(score, make, data))["mse"]
+    sorted_mse = None
     if "order" in found["guards"]:
-        unguarded = store.run(f"{name} | no order guard", partial(score, make, data, order_guard=False))["mse"]
-    return [name, f"`{found['convention']}`", ", ".join(found["guards"]) or None, guarded, unguarded]
+        sorted_mse = store.run(f"{name} | sorted by content", partial(score, make, data, order="content"))["mse"]
+    return [name, f"`{found['convention']}`", ", ".join(found["guards"]) or None, mse, sorted_mse]
 
 
 @app.default
@@ -72,7 +71,7 @@ def table(*, data: Path, only: str = "", out: Path = RESULTS / "layers.json") ->
     if not names:
         raise InverterError(f"No layer has {only!r} in its name.")
     rows = [table_row(name, data, Store(out)) for name in names]
-    print(markdown(["Layer", "Convention", "Guards needed", "Test MSE", "Without the order guard"], rows))
+    print(markdown(["Layer", "Convention", "Guards needed", "Test MSE", 'With `order="content"`'], rows))
 
 
 class ByHand(nn.Module):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from inverter.storage.official import load_official
     from inverter.training import Training
 else:
-    # These bring in pandas, which invert() doesn't need.
+    # invert() needs none of these, and most bring in pandas.
     _LAZY = {
         "Forecaster": "forecaster",
         "fit": "forecaster",

@@ -28,7 +28,9 @@ def option(name: str, value: object = ...) -> str:
     ("Reading(date_order='dmy')", 'Reading(sheet=...)', 'level')
     >>> with naming_flags():
     ...     option("Reading.date_order", "dmy"), option("Reading.sheet"), option("Reading.missing", -200)
+    ...     option("feedforward", True), option("feedforward", False)
     ('--date-order dmy', '--sheet', '--missing=-200')
+    ('--feedforward', '--no-feedforward')
     """
     owner, _, argument = name.rpartition(".")
     if _on_command_line.get():
@@ -42,6 +44,8 @@ def _flag(argument: str, value: object) -> str:
     flag = "--" + argument.replace("_", "-")
     if value is ...:
         return flag
+    if isinstance(value, bool):
+        return flag if value else flag.replace("--", "--no-", 1)
     text = shlex.quote(str(value))
     joint = "=" if str(value).startswith("-") else " "  # or the value would be taken for another flag
     return flag + joint + text

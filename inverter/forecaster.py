@@ -21,7 +21,7 @@ from inverter.forecast.scores import DEFAULT_LEVEL, Scores
 from inverter.model import InvertedModel
 from inverter.relations.anomalies.alarms import find_alarms
 from inverter.relations.maps.table import relation_table
-from inverter.storage import read_model, write_model
+from inverter.storage.model_file import read_model, write_model
 from inverter.training import Fitted, Training, calibrate, initialise, prepare, score, train
 from inverter.training.interrupts import holding_interrupts
 from inverter.training.processes import is_main_process, launch

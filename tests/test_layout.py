@@ -56,7 +56,7 @@ def test_the_built_in_attentions_never_import_inverter():
 def test_invert_imports_neither_pandas_lightning_nor_matplotlib():
     program = """
 import sys, torch
-from inverter import invert
+from inverter import invert, load_official
 for attention in ("full", torch.nn.MultiheadAttention(8, 2)):
     invert(attention, lookback=4, horizon=2)(torch.randn(1, 4, 3))
 print(*{"torch", "pandas", "lightning_fabric", "pytorch_lightning", "matplotlib"} & set(sys.modules))

@@ -120,8 +120,11 @@ def _built_in_model(contents: Contents) -> InvertedModel:
 
 
 def _model_around(attention: Attention, call: Call | None, path: PathLike, contents: Contents) -> InvertedModel:
-    given = f"{path} was trained with the layer {contents.metadata['attention']['name']}, and the one given"
+    saved = contents.metadata["attention"]
+    given = f"{path} was trained with the layer {saved['name']}, and the one given"
     remedy = "Pass the same layer, built with the same arguments" + (", and the same call." if call else ".")
+    if saved["built_in"]:
+        remedy = f"That one is built in, so leave {option('attention')} out."
     try:
         model = _build(attention, call, contents)
         is_same = replays(model, contents.under("replay."))
@@ -130,10 +133,9 @@ def _model_around(attention: Attention, call: Call | None, path: PathLike, conte
     except RuntimeError as error:
         raise InverterError(f"{given} doesn't fit: its weights have other names or shapes. {remedy}") from error
     if not is_same:
-        raise InverterError(
-            f"{given} takes the weights but computes something else with them. {remedy} If it draws at random when "
-            "it is built, build it under the same seed."
-        )
+        if not saved["built_in"]:
+            remedy += " If it draws at random when it is built, build it under the same seed."
+        raise InverterError(f"{given} takes the weights but computes something else with them. {remedy}")
     return model
 
 

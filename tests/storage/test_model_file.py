@@ -115,7 +115,7 @@ def test_a_file_saved_under_fast_arithmetic_opens_without_it(tmp_path):
 def test_an_attention_that_computes_the_same_may_stand_in(forecaster, saved):
     pd.testing.assert_frame_equal(load(saved, "naive").forecast(waves()), forecaster.forecast(waves()))
     for other in ("flow", "latent", "probsparse"):
-        with pytest.raises(InverterError, match="computes something else"):
+        with pytest.raises(InverterError, match=r"computes something else.*leave attention out"):
             load(saved, other)
 
 
