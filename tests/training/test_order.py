@@ -13,6 +13,7 @@ from inverter.data import windows as windows_module
 from inverter.relations.maps import attention
 from inverter.training import sampler
 from tests.adapt.layers import Plain, package
+from tests.devices.stand_in import standing_in
 from tests.quick import LEARNING, quick_fit
 from tests.storage.released import Neighbours
 
@@ -199,6 +200,17 @@ def test_training_on_keeps_the_first_order_and_the_places_of_absent_columns(loca
     before, after = local.fitted.network.identities, again.fitted.network.identities
     assert torch.equal(after[1:3], before[1:3]) and not torch.equal(after[3], before[3])
     assert again.evaluate(data, split="0,0,1").mse < 0.45
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_places_are_held_on_a_gpu_too(local, kind):
+    data = neighbours(rows=200).iloc[:, 1:]
+    with standing_in(kind):
+        again = fit(local, data, training=Training(**BRIEF, learning_rate=1e-12))
+        assert again.fitted.network.device.type == kind
+        forecast, relations = again.forecast(data), again.relations(data, at=50)
+    assert_frame_equal(forecast, local.forecast(data), atol=1e-3)
+    assert_frame_equal(relations, local.relations(data, at=50), atol=1e-3)
 
 
 def test_a_file_of_format_1_moves_to_the_tables_order_once_that_does_better(tmp_path):
