@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from inverter.adapt.copies import scrambled
-from inverter.adapt.guards import GuardedLayer
+from inverter.adapt.guards import guarded_layers
 from inverter.adapt.probe import Probe, probing
 from inverter.data.schema import UNSEEN
 from inverter.data.windows import Batch
@@ -19,7 +19,7 @@ SHUFFLES = 3  # of a few tokens, one shuffle may only mirror them, which a local
 def require_tokens(model: InvertedModel, count: int) -> None:
     """Refuse a token count that the layer can't take. Each block remembers a count that it has examined."""
     tokens = model.head.weight.new_empty(0, count, model.architecture.dim)
-    for layer in _third_party_layers(model):
+    for layer in guarded_layers(model):
         layer.guards(tokens)
 
 
@@ -27,15 +27,11 @@ def uses_order(model: InvertedModel, count: int) -> bool:
     """Whether shuffling `count` tokens does more to the layer's output than to shuffle it."""
     weight = model.head.weight
     with probing(weight.device):
-        for layer in _third_party_layers(model):
+        for layer in guarded_layers(model):
             probe = Probe(scrambled(layer.bare), count, weight.device, weight.dtype)
             if any(probe.order_error() > probe.rounding for _ in range(SHUFFLES)):
                 return True
     return False
-
-
-def _third_party_layers(model: InvertedModel) -> list[GuardedLayer]:
-    return [part for part in model.modules() if isinstance(part, GuardedLayer)]
 
 
 class Placed(NamedTuple):
