@@ -97,7 +97,7 @@ def suit_layer(training: Training, network: ColumnModel, windows: Windows) -> Tr
         log.log(level, f"{name} can't take a sample of {count} variates, so each batch holds all {windows.variates}.")
         return unsampled
     if network.uses_order:
-        log.warning(f"{share} gives each column other places and neighbours in every batch, which {name} can't learn.")
+        log.warning(f"{share} gives each column other places and neighbours in each batch, so {name} may not learn.")
     return training
 
 

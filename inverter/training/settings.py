@@ -39,7 +39,7 @@ class Training:
     loss: Loss = "mixed"
     """'mixed' averages the squared, absolute and spectral errors; 'mse' is the paper's."""
     variate_share: float | None = None
-    """Train on a fresh random share of the variates in each batch. By default 512, unless the layer uses order."""
+    """Train on a fresh random share of the variates in each batch. By default up to 512; all if order matters."""
     identities: bool = True
     """Learn one vector for each column name."""
     calendar: bool = True
