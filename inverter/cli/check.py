@@ -5,14 +5,29 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from inverter.adapt import resolve_attention
+from inverter.adapt import resolve_attention, resolve_call
 from inverter.cli.output import printable
 from inverter.testing import check_attention
+from inverter.testing.attention import COUNTS
 
 
-def check(layer: Annotated[str, Parameter(help="module:factory")], /) -> None:
+def check(
+    layer: Annotated[str, Parameter(help="A built-in's name, or module:factory.")],
+    /,
+    *,
+    strict: Annotated[
+        bool, Parameter(help="Exit with 1 unless every check is ok. Otherwise, only if one failed.", negative=())
+    ] = False,
+    dim: Annotated[int | None, Parameter(help="The token width. By default the layer's own, or else 128.")] = None,
+    heads: Annotated[int | None, Parameter(help="Heads of a kernel, or of a factory that takes them.")] = None,
+    counts: Annotated[
+        tuple[int, ...], Parameter(help="The token counts to check at, as in --counts 7 321.", consume_multiple=True)
+    ] = COUNTS,
+    call: Annotated[str | None, Parameter(help="module:function, where function(layer, x) runs the layer.")] = None,
+) -> None:
     """Report how an attention layer behaves, and what invert() does about it."""
-    report = check_attention(resolve_attention(layer))
+    how = None if call is None else resolve_call(call)
+    report = check_attention(resolve_attention(layer), dim=dim, heads=heads, call=how, counts=counts)
     print(printable(str(report)))
-    if not report.usable:
+    if not report.passes(strict):
         sys.exit(1)

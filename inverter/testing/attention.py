@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 
-from inverter.adapt import Attention, make_blueprint
-from inverter.adapt.blueprint import identify
-from inverter.adapt.factory import choose_sizes, name_of
-from inverter.errors import InverterError, require_count
+from inverter.adapt import Attention
+from inverter.adapt.convention import Call
+from inverter.adapt.factory import name_of
+from inverter.errors import InverterError
+from inverter.testing.cases import checked_counts
 from inverter.testing.checks import examine_alone, examine_in_a_block
 from inverter.testing.report import Finding, Report
-from inverter_variants import ATTENTIONS
+from inverter.testing.subject import identify_bare, require_attention
 
-# On both sides of where ProbSparse, LSH and Nystrom start to approximate.
-COUNTS = (3, 32, 128, 384)
+# On both sides of where ProbSparse, LSH and Nystrom start to approximate, and one past the usual tiles and buffers.
+COUNTS = (1, 3, 17, 32, 129, 384, 1025)
 
 
 def check_attention(
-    attention: Attention, *, dim: int | None = None, heads: int | None = None, counts: Sequence[int] = COUNTS
+    attention: Attention,
+    *,
+    dim: int | None = None,
+    heads: int | None = None,
+    call: Call | None = None,
+    counts: Sequence[int] = COUNTS,
 ) -> Report:
     """Report how a layer behaves, and what invert() does about it.
 
@@ -35,24 +41,22 @@ def check_attention(
         dim: The token width. By default a module's own width or a factory's own default, and otherwise 128.
         heads: Heads of a built-in or a kernel, or of a factory that takes them. By default the factory's own
             default, and otherwise 4.
-        counts: The token counts to check at, each at least 2. A layer may change its ways with the count, so include
+        call: A function `call(layer, x)` that runs a module on (batch, tokens, width), as for invert().
+        counts: The token counts to check at. A layer may change its ways with the count, so include
             your number of variates. The count at which the layer was recognised is checked as well.
 
     Returns:
         The `Report`, with one finding for each check.
 
     Raises:
-        InverterError: If `attention` is neither a built-in's name nor callable, or a count is below 2.
+        InverterError: If `attention` is neither a built-in's name nor callable, or a size or a count is below 1.
     """
-    for count in counts:
-        require_count("each of counts", count, minimum=2)
-    if not callable(attention):
-        make_blueprint(attention, dim, heads)  # refuses a wrong name
-        if attention == "none":
-            return Report("none", (Finding("convention", "ok", "No attention: each variate is forecast alone."),))
-        attention = ATTENTIONS[str(attention)].kernel
+    counts = checked_counts(counts)
+    require_attention(attention, dim, heads, call)
+    if attention == "none":
+        return Report("none", (Finding("convention", "ok", "No attention: each variate is forecast alone."),))
     try:
-        name, make, found = identify(attention, choose_sizes(dim, heads))
+        name, make, found = identify_bare(attention, dim, heads, call)
     except InverterError as error:
         return Report(name_of(attention), (Finding("convention", "failed", str(error)),))
     alone = Report(name, tuple(examine_alone(name, found, counts)))
@@ -66,6 +70,7 @@ def assert_attention(
     *,
     dim: int | None = None,
     heads: int | None = None,
+    call: Call | None = None,
     counts: Sequence[int] = COUNTS,
     strict: bool = False,
 ) -> Report:
@@ -87,8 +92,9 @@ def assert_attention(
         dim: The token width. By default a module's own width or a factory's own default, and otherwise 128.
         heads: Heads of a built-in or a kernel, or of a factory that takes them. By default the factory's own
             default, and otherwise 4.
-        counts: The token counts to check at, each at least 2.
-        strict: Also fail if the layer needs a guard or has a limit, so that every finding must be "ok".
+        call: A function `call(layer, x)` that runs a module on (batch, tokens, width), as for invert().
+        counts: The token counts to check at.
+        strict: Also fail if the layer needs a guard or has a limit or a flaw, so that every finding must be "ok".
 
     Returns:
         The `Report`, if the layer passes.
@@ -97,9 +103,7 @@ def assert_attention(
         AssertionError: If it doesn't. The message is the whole report.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
-    report = check_attention(attention, dim=dim, heads=heads, counts=counts)
-    all_ok = all(finding.status == "ok" for finding in report.findings)
-    passed = all_ok if strict else report.usable
-    if not passed:
+    report = check_attention(attention, dim=dim, heads=heads, call=call, counts=counts)
+    if not report.passes(strict):
         raise AssertionError(str(report))
     return report

@@ -10,12 +10,14 @@ from torch import Tensor
 from inverter.adapt import clone
 from inverter.adapt.blueprint import third_party_blueprint
 from inverter.adapt.factory import Make
-from inverter.adapt.guards import enter_training, require_flow, require_repeatable
+from inverter.adapt.guards import enter_training, require_flow, require_flow_in_training, require_repeatable
 from inverter.adapt.order import direction
-from inverter.adapt.probe import Probe, probing
+from inverter.adapt.probe import TRIES, Probe, probing
 from inverter.adapt.recognise import Recognised
 from inverter.errors import InverterError, cause
-from inverter.testing.report import Finding
+from inverter.testing import hard_inputs
+from inverter.testing.report import Finding, listed
+from inverter.testing.subject import Subject
 
 MAPS = {
     "returned": "the weights that it returns",
@@ -34,11 +36,19 @@ def examine_alone(name: str, found: Recognised, counts: Sequence[int]) -> list[F
         findings += [_token_counts(probes, refused), repeatability]
         if repeatability.status == "failed":  # the other checks compare calls
             return findings
-        findings.append(_equivariance(probes))
+        subject = Subject.of(name, found.probe)
+        faults = hard_inputs.find_faults(subject, [probe.count for probe in probes])
+        findings.append(hard_inputs.equivariance(faults, max(probe.order_error() for probe in probes)))
+        probes = [probe for probe in probes if probe.count > 1]  # one token has no others to draw on
         findings.append(_independence(name, probes))
         findings.append(_causality(name, probes))
-        # A backward pass is costly, so it runs at one count: the largest of the three smallest.
-        findings.append(_gradients(probes[:3][-1]))
+        findings.append(hard_inputs.coverage(subject, faults))
+        # A layer may leave weights unused at the smallest counts, and the largest are slow.
+        usual = probes[:3][-1]
+        findings.append(_gradients(usual))
+        if findings[-1].status != "failed":
+            findings.append(hard_inputs.backward_pass(subject, usual.count, faults))
+            findings.append(hard_inputs.stability(faults))
     return findings
 
 
@@ -73,11 +83,11 @@ def _probes_at(first: Probe, counts: Sequence[int]) -> tuple[list[Probe], dict[i
 
 
 def _token_counts(probes: list[Probe], refused: dict[int, str]) -> Finding:
-    taken = f"Runs on {_listed([probe.count for probe in probes])} tokens."
+    taken = f"Runs on {listed([probe.count for probe in probes])} tokens."
     if not refused:
         return Finding("token counts", "ok", taken)
     first_cause = next(iter(refused.values()))
-    limit = f"Fails on {_listed(list(refused))} ({first_cause}). invert() raises an error there."
+    limit = f"Fails on {listed(list(refused))} ({first_cause}). invert() raises an error there."
     return Finding("token counts", "limited", f"{taken} {limit}")
 
 
@@ -89,19 +99,9 @@ def _repeatability(name: str, probes: list[Probe]) -> Finding:
         return Finding("repeatability", "failed", f"{error} invert() refuses it.")
     random = [probe.count for probe in probes if probe.samples()]
     if random:
-        detail = f"Draws random numbers in eval at {_listed(random)} tokens. invert() runs each window on a fixed seed."
+        detail = f"Draws random numbers in eval at {listed(random)} tokens. invert() runs each window on a fixed seed."
         return Finding("repeatability", "guarded", detail)
     return Finding("repeatability", "ok", "Two calls in eval agree.")
-
-
-def _equivariance(probes: list[Probe]) -> Finding:
-    errors = {probe.count: probe.order_error() for probe in probes}
-    worst = f"Permutation error {max(errors.values()):.1e}"
-    ordered = [count for count, error in errors.items() if error > probes[0].rounding]
-    if ordered:
-        detail = f"{worst}: order matters at {_listed(ordered)} tokens. invert() sorts the variates by content."
-        return Finding("equivariance", "guarded", detail)
-    return Finding("equivariance", "ok", f"{worst}.")
 
 
 def _independence(name: str, probes: list[Probe]) -> Finding:
@@ -113,7 +113,7 @@ def _independence(name: str, probes: list[Probe]) -> Finding:
             return Finding(check, "failed", f"{name} fails on a batch of three windows in {mode} ({cause(error)}).")
         leaky = [count for count, leak in leaks.items() if leak]
         if leaky:
-            size = f"by {max(leaks.values()):.1e} at {_listed(leaky)} tokens"
+            size = f"by {max(leaks.values()):.1e} at {listed(leaky)} tokens"
             remedy = "invert() runs one window at a time there, which is slower."
             return Finding(check, "guarded", f"In {mode}, a window's output moves with its batch, {size}. {remedy}")
     return Finding(check, "ok", "A window's output ignores the rest of its batch.")
@@ -131,6 +131,7 @@ def _causality(name: str, probes: list[Probe]) -> Finding:
     try:
         for probe in reversed(probes):  # so that a refusal names the largest count
             require_flow(name, probe.flow(), probe.count)
+            require_flow_in_training(name, replace(probe, adapter=clone(probe.adapter)))  # training may change it
     except InverterError as error:
         return Finding("causality", "failed", f"{error} invert() refuses it.")
     return Finding("causality", "ok", "Information flows both ways between tokens.")
@@ -138,16 +139,20 @@ def _causality(name: str, probes: list[Probe]) -> Finding:
 
 def _gradients(probe: Probe) -> Finding:
     adapter = clone(probe.adapter).train()
-    tokens = probe.tokens(2).requires_grad_()
     weights = _trainable_weights(adapter)
+    adapter.zero_grad()
+    tokens = probe.tokens(2).requires_grad_()
     try:
-        with torch.enable_grad():
-            output = adapter(tokens)
-            loss = (output @ direction(output)).square().sum()
-            to_tokens, *to_weights = torch.autograd.grad(loss, [tokens, *weights.values()], allow_unused=True)
+        for _ in range(TRIES):  # under stochastic depth, one pass reaches only some of the weights
+            with torch.enable_grad():
+                output = adapter(tokens)
+                loss = (output @ direction(output)).square().sum()
+                loss.backward(inputs=[tokens, *weights.values()])  # a kernel may close over tensors of the caller's
+            if all(weight.grad is not None for weight in weights.values()):
+                break
     except Exception as error:
         return Finding("gradient flow", "failed", f"It can't be trained on {probe.device} ({cause(error)}).")
-    return _judge_gradients(to_tokens, dict(zip(weights, to_weights, strict=True)))
+    return _judge_gradients(tokens.grad, {name: weight.grad for name, weight in weights.items()})
 
 
 def _trainable_weights(adapter: torch.nn.Module) -> dict[str, Tensor]:
@@ -168,7 +173,3 @@ def _judge_gradients(to_tokens: Tensor | None, to_weights: dict[str, Tensor | No
     if unused:
         return Finding(check, "limited", f"No gradient reaches {', '.join(unused)}, which stay untrained.")
     return Finding(check, "ok", "Finite gradients reach its input and every weight.")
-
-
-def _listed(counts: list[int]) -> str:
-    return ", ".join(map(str, counts))

@@ -19,7 +19,7 @@ class Finding(NamedTuple):
     Attributes:
         check: Its name, such as "causality".
         status: "ok"; "guarded" if the layer fails the check and invert() makes up for it; "limited" if the layer is
-            usable within the limit that `detail` names; or "failed" if it is not usable.
+            usable, but with the limit or flaw that `detail` names; or "failed" if it is not usable.
         detail: What was seen, and what invert() does about it.
     """
 
@@ -43,8 +43,8 @@ class Report:
     Attributes:
         name: The layer's class or function name.
         findings: One for each check that ran, in this order: "convention", "token counts", "repeatability",
-            "equivariance", "batch independence", "causality", "gradient flow", "block" and "maps". A failure leaves
-            out the checks that depend on it.
+            "equivariance", "batch independence", "causality", "coverage", "gradient flow", "backward pass",
+            "stability", "block" and "maps". A failure leaves out the checks that depend on it.
         usable: Whether no check failed.
     """
 
@@ -55,6 +55,10 @@ class Report:
     def usable(self) -> bool:
         """Whether invert() takes the layer and can train it."""
         return all(finding.status != "failed" for finding in self.findings)
+
+    def passes(self, strict: bool = False) -> bool:
+        """Whether the layer is usable or, if `strict`, whether every finding is "ok"."""
+        return all(finding.status == "ok" for finding in self.findings) if strict else self.usable
 
     def __getitem__(self, check: str) -> Finding:
         """The finding of the check with this name. A KeyError if it didn't run."""
@@ -67,6 +71,10 @@ class Report:
         for finding in self.findings:
             lines += _as_lines(finding)
         return "\n".join(lines)
+
+
+def listed(counts: list[int]) -> str:
+    return ", ".join(map(str, counts))
 
 
 def _as_lines(finding: Finding) -> list[str]:
