@@ -1,9 +1,9 @@
 """What every model promises, whatever its attention. Each check takes a model in eval mode and an input."""
 
 import torch
-from hypothesis import strategies as st
 
 from inverter import invert
+from inverter.testing import Case, strategies
 
 LOOKBACK, HORIZON, DIM, HEADS = 12, 5, 16, 4
 ROUNDING = 2e-4
@@ -31,14 +31,10 @@ def history(batch, variates, seed=0, *, ties=False, gaps=False):
 
 
 def histories(counts):
-    return st.builds(
-        history,
-        st.integers(2, HEADS),
-        st.sampled_from(counts),
-        st.integers(0, 2**16),
-        ties=st.booleans(),
-        gaps=st.booleans(),
-    )
+    def of(case):
+        return history(case.batch + 1, case.count, case.seed, ties=case.ties != "none", gaps=case.seed % 2 == 1)
+
+    return strategies.cases(counts).map(of)
 
 
 def assert_same(got, expected, message):
@@ -47,7 +43,7 @@ def assert_same(got, expected, message):
 
 @torch.no_grad()
 def check_permutation(model, x):
-    for order in (torch.randperm(x.shape[-1]), torch.arange(x.shape[-1]).flip(0)):
+    for order in (Case(x.shape[-1]).permutation, torch.arange(x.shape[-1]).flip(0)):
         assert_same(model(x[..., order]), model(x)[..., order], "the forecast depends on the order of the variates")
 
 

@@ -6,8 +6,10 @@ from torch import nn
 from inverter.adapt import Blueprint
 from inverter.adapt.blueprint import NAMES
 from inverter.model import InvertedModel
+from inverter.testing import assert_equivariant
 from inverter_variants.probsparse import sample_size
 from tests import properties
+from tests.adapt.layers import Plain, with_positions
 from tests.properties import CHECKS, DIM, HEADS, check_influence, histories, history, small_model
 
 ALL_KEYS, SAMPLED_KEYS = 15, 16
@@ -36,6 +38,12 @@ def test_every_built_in_keeps_every_promise(attention, patch):
                 check(model, x)
 
     holds()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("attention", [*NAMES, lambda: Plain(before=with_positions)])
+def test_the_forecast_is_equivariant_at_every_edge(attention):
+    assert_equivariant(small_model(attention, depth=1))
 
 
 def test_without_attention_a_variate_is_forecast_alone():

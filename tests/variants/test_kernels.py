@@ -6,6 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from inverter import invert
 from inverter.adapt.mixer import BuiltIn, ProjectedKernel
+from inverter.testing import Case, assert_equivariant
 from inverter_variants import ATTENTIONS, flow_attention, latent_attention, probsparse_attention
 from inverter_variants.probsparse import directions
 
@@ -51,7 +52,7 @@ LITERAL |= {"probsparse": literal_probsparse, "flow": literal_flow, "latent": li
 @pytest.mark.parametrize("tokens", [1, 2, 15, 16, 33])
 @pytest.mark.parametrize("name", ATTENTIONS)
 def test_outputs_and_gradients_match_the_literal_formula(name, tokens):
-    qkv = torch.randn(3, 2, 2, tokens, 4, dtype=torch.float64, requires_grad=True)
+    qkv = Case(tokens, batch=2).qkv(heads=2, size=4).double().requires_grad_()
     got = ATTENTIONS[name].kernel(*qkv)[1, 0]
     expected = LITERAL[name](*qkv[:, 1, 0])
     torch.testing.assert_close(got, expected)
@@ -59,10 +60,17 @@ def test_outputs_and_gradients_match_the_literal_formula(name, tokens):
     torch.testing.assert_close(*(torch.autograd.grad(output, qkv, direction)[0] for output in (got, expected)))
 
 
+@pytest.mark.parametrize("counts", [[33], pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_it_is_equivariant_and_an_exact_one_matches_the_textbook(name, counts):
+    reference = "naive" if name in ("full", "xformers") else None
+    assert_equivariant(name, reference=reference, dim=16, heads=2, counts=counts, examples=3 if counts else 200)
+
+
 @pytest.mark.parametrize("tokens", [1, 7, 60])
 @pytest.mark.parametrize("name", ATTENTIONS)
 def test_the_weights_times_the_values_give_the_output(name, tokens):
-    q, k, v = torch.randn(3, 2, 3, tokens, 8, dtype=torch.float64)
+    q, k, v = Case(tokens, batch=2).qkv(heads=3, size=8).double()
     variant = ATTENTIONS[name]
     weights = torch.cat([variant.weights(q, k, slice(row, row + 5)) for row in range(0, tokens, 5)], dim=-2)
     torch.testing.assert_close(weights @ v, variant.kernel(q, k, v))
