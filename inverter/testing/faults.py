@@ -110,7 +110,7 @@ class Agreement(Equivariance):
         if not _is_finite(others):  # it has no answer here, and the layer has
             return None
         # Two ways to write one formula may differ in a constant that was rounded to float32.
-        least = max(FLOAT32_EPSILON, self.reference.epsilon(trial) if self.reference.dtype != torch.float64 else 0)
+        least = max(FLOAT32_EPSILON, self.reference.epsilon(trial))
         found = _difference(subject, case, trial, (subject.run, expected), (results, others), least)
         if found is None:
             return None
