@@ -56,7 +56,8 @@ def test_every_flag_that_a_guide_names_exists():
     for command in COMMANDS:
         for argument in app[command].assemble_argument_collection(parse_docstring=False):
             flags.update(argument.names)
-    named = {flag for page in PAGES for flag in re.findall(r"`(--[a-z-]+)", page.read_text(encoding="utf-8"))}
+    guides = [page for page in PAGES if page.name != "recipes.md"]  # which names other programs' flags
+    named = {flag for page in guides for flag in re.findall(r"`(--[a-z-]+)", page.read_text(encoding="utf-8"))}
     assert named - flags == set()
     assert len(named) > 30
 

@@ -15,11 +15,18 @@ from inverter.plots.relations import plot_relations
 from tests.manual import ROOT
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-PACKAGES = ("", ".testing", ".variants", ".data", ".training", ".relations")
+PACKAGES = ("", ".testing", ".testing.strategies", ".variants", ".data", ".training", ".relations")
 
 
 def public_names():
-    found = [two_groups, plant_break, plot_relations, plot_anomalies, InvertedModel.attention_maps]
+    found = [
+        two_groups,
+        plant_break,
+        plot_relations,
+        plot_anomalies,
+        InvertedModel.encode,
+        InvertedModel.attention_maps,
+    ]
     found += [method for name, method in vars(Forecaster).items() if not name.startswith("_")]
     for package in map(import_module, (f"inverter{ending}" for ending in PACKAGES)):
         found += [getattr(package, name) for name in package.__all__]

@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -23,8 +23,8 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
     result_action="return_value",
 )
-app.command(demo, sort_key=0)
-for order, command in enumerate((*commands.ALL, check, bench), start=1):
+COMMANDS: tuple[Callable[..., None], ...] = (demo, *commands.ALL, check, bench)
+for order, command in enumerate(COMMANDS):
     app.command(command, sort_key=order)
 
 

@@ -19,8 +19,8 @@ IDENTITY_RATE = 15  # identities start at zero, and must grow to a token's size 
 class Adam(torch.optim.Adam):
     """torch's fused Adam, without the check that starts a GPU at every step, even one that is broken and unused."""
 
-    def __init__(self, weights: Iterable[Any], learning_rate: float) -> None:
-        super().__init__(weights, lr=learning_rate, fused=True)
+    def __init__(self, weights: Iterable[Any], learning_rate: float, fused: bool = True) -> None:
+        super().__init__(weights, lr=learning_rate, fused=fused)
 
     def _accelerator_graph_capture_health_check(self) -> None:
         pass
@@ -30,7 +30,8 @@ def make_optimiser(network: ColumnModel, learning_rate: float, steps: int) -> tu
     """The rate warms up along a line while it decays along a cosine."""
     shared = [weight for weight in network.parameters() if weight is not network.identities]
     groups = [{"params": shared}, {"params": [network.identities], "lr": IDENTITY_RATE * learning_rate}]
-    optimiser = Adam(groups, learning_rate)
+    has_complex = any(weight.is_complex() for weight in shared)  # as FEDformer's are; the fused kernel takes none
+    optimiser = Adam(groups, learning_rate, fused=not has_complex)
 
     def share_of_peak(step: int) -> float:
         warm_up = min((step + 1) / (WARM_UP * steps), 1)

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pandas as pd
 import pytest
 import torch
@@ -11,10 +8,9 @@ from inverter import InverterError, load
 from inverter.adapt.guards import GuardedLayer
 from inverter.testing import assert_attention
 from tests.adapt.layers import Masked, Plain, TokenBatchNorm, from_zoo, package, with_positions
+from tests.manual import ROOT, blocks
 from tests.properties import assert_same, check_all, history, small_model
 from tests.quick import quick_fit, waves
-
-MANUAL = Path(__file__).parents[2] / "docs" / "layers.md"
 
 
 @pytest.mark.parametrize("attention", [thuml_style.SampledAttention, lambda: Plain(before=with_positions)])
@@ -32,14 +28,27 @@ def test_fit_keeps_the_running_statistics_of_batch_norm():
     assert norm.running_mean.any()
 
 
-def test_the_manuals_llama_adapter_needs_no_guard():
+def test_a_layer_with_complex_weights_trains():
+    class Spectral(nn.Module):
+        def __init__(self, dim):
+            super().__init__()
+            self.gain = nn.Parameter(torch.ones(dim, dtype=torch.cfloat))
+
+        def forward(self, x):
+            return (torch.fft.fft(x, dim=1) * self.gain).real
+
+    (layer,) = (part for part in quick_fit(waves(), Spectral).model.modules() if isinstance(part, Spectral))
+    assert layer.gain.imag.any()
+
+
+def test_the_manuals_call_for_llama_needs_no_guard():
     package("transformers")
-    (block,) = (code for code in re.findall(r"(?s)```python\n(.*?)```", MANUAL.read_text()) if "Llama" in code)
+    (block,) = (code for code in blocks(ROOT / "docs" / "layers.md", "python") if "Llama" in code)
     names = {"torch": torch, "invert": layers.invert}
     exec(block, names)
-    layer = names["Llama"](names["config"], layer_idx=0)
-    assert_attention(layer, counts=[3, 40], strict=True)
-    check_all(small_model(layer, dim=None), history(2, 5))
+    layer, call = names["LlamaAttention"](names["config"], layer_idx=0), names["without_rotation"]
+    assert_attention(layer, call=call, counts=[3, 40], strict=True)
+    check_all(small_model(layer, call=call, dim=None), history(2, 5))
 
 
 @pytest.mark.parametrize("name", layers.BY_HAND)

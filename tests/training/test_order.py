@@ -8,6 +8,8 @@ import torch
 from pandas.testing import assert_frame_equal
 from torch import nn
 
+from bench.neighbours import convolution, local_attention
+from bench.neighbours import neighbours as neighbour_table
 from inverter import Forecaster, InverterError, Training, fit, invert, load
 from inverter.data import windows as windows_module
 from inverter.relations.maps import attention
@@ -22,21 +24,7 @@ BRIEF = {"epochs": 1, "max_batches": 2}
 
 
 def neighbours(columns=12, rows=600):
-    """White noise, in which each column follows the one to its left four steps later."""
-    values = np.random.default_rng(0).normal(size=(rows, columns))
-    for column in range(1, columns):
-        values[4:, column] = 0.95 * values[:-4, column - 1] + 0.3 * values[4:, column]
-    # Not in the order of their names.
-    return pd.DataFrame(values, columns=[f"c{n}" for n in np.random.default_rng(1).permutation(columns)])
-
-
-def convolution(dim):
-    return nn.Conv1d(dim, dim, 3, padding=1)
-
-
-def local_attention(dim, heads):
-    sizes = {"dim": dim, "heads": heads, "dim_head": dim // heads}
-    return package("local_attention").LocalMHA(**sizes, window_size=4, causal=False, look_forward=1)
+    return neighbour_table(columns, rows)
 
 
 class TokenMixer(nn.Linear):
@@ -91,7 +79,8 @@ def test_a_convolution_learns_from_neighbours_and_loads_again(local, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("layer", [convolution, local_attention])
 def test_a_local_layer_learns_from_neighbours_with_default_settings(layer, tmp_path):
-    data = neighbours(columns=24, rows=1500)
+    package("local_attention")
+    data = neighbour_table()
     forecaster = fit(invert(layer, **SHAPE), data, save_to=tmp_path / "model")
     assert forecaster.scores.mse < 0.45
     assert_frame_equal(load(tmp_path / "model", layer).forecast(data), forecaster.forecast(data))
