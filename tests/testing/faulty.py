@@ -171,7 +171,8 @@ def summed_so_far(layer, x):
 def uses_order(name):
     """Of the layers in the compatibility table."""
     words = ("rotary", "Informer", "Autoformer", "linformer", "nystrom", "reformer", "auto-correlation", "sampling")
-    return any(word in name for word in words)
+    with_positions = ("BertModel", "T5EncoderModel", "FNetLayer")
+    return any(word in name for word in (*words, *with_positions))
 
 
 ORDER, NOT_FINITE, GRADIENT = "depends on the order", "NaN or infinity", "outputs agree, but the gradient"
