@@ -42,7 +42,10 @@ class Trainer:
         self.first_order = network.order
         if network.order == "auto":  # trained under the order guard, to which it returns if no epoch does better
             network.set_order("given")
-        training = suit_layer(training, network.eval(), windows)
+        try:
+            training = suit_layer(training, network.eval(), windows)
+        except torch.OutOfMemoryError as error:  # the layer's first call on all the variates
+            raise _failed(0, error) from error
         if network.uses_order:
             name, columns = network.model.attention_name, quoted(windows.schema.names)
             log.info(f"{name} uses the order of its tokens, and gets the columns in this one: {columns}.")
@@ -72,10 +75,7 @@ class Trainer:
         except InverterError:
             raise
         except (RuntimeError, ValueError) as error:  # no memory, no compiler, or a layer that can't take this batch
-            raise InverterError(
-                f"Training failed after {self.steps_taken} steps ({cause(error)}). "
-                f"Check the batch size, the layer, and {option('Training.compile')} if it is on."
-            ) from error
+            raise _failed(self.steps_taken, error) from error
         except KeyboardInterrupt:  # a second Ctrl-C, or the first under a handler of the program's own
             if interrupt.asked or self.processes.count > 1 or self.steps_taken == 0:
                 raise
@@ -191,6 +191,13 @@ def validate(network: ColumnModel, windows: Windows, origins: Tensor, processes:
             sums[2] += len(scored)
     squares, cells, count = processes.total(sums)
     return Validation(squares / max(cells, 1), int(count))
+
+
+def _failed(steps: int, error: Exception) -> InverterError:
+    return InverterError(
+        f"Training failed after {steps} steps ({cause(error)}). "
+        f"Check the batch size, the layer, and {option('Training.compile')} if it is on."
+    )
 
 
 def _diverged() -> InverterError:

@@ -243,6 +243,14 @@ def test_a_table_that_is_too_wide_for_the_layer_is_refused_before_training(drawn
     assert not drawn
 
 
+def test_a_layer_that_runs_out_of_memory_on_the_whole_table_gives_a_message():
+    def exhausted(x):
+        raise torch.OutOfMemoryError("out of memory")
+
+    with pytest.raises(InverterError, match=r"Training failed after 0 steps .*out of memory"):
+        quick_fit(neighbours(columns=300, rows=100), lambda: Plain(before=exhausted, above=299), model=SHAPE, **BRIEF)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["mixer", "linformer", "lsh"])
 def test_layers_with_rules_about_the_count_fit_a_wide_table(name, tmp_path):
