@@ -211,7 +211,7 @@ def _structure(name: str, probe: Probe, residual: bool | None, feedforward: bool
             f"{name} has a residual, but its steps can't be followed, as in TorchScript, to see whether it has an FFN "
             f"too. Pass {option('feedforward', True)} if it has, and {option('feedforward', False)} if not."
         )
-    return residual, residual and bool(found.has_feedforward)
+    return residual, bool(found.has_feedforward)
 
 
 def _require_no_hidden_weights(name: str, probe: Probe) -> None:

@@ -108,10 +108,11 @@ def _route_through(operation: str, sources: list[Route]) -> Route:
     """The route to an operation's result from those to its operands, shortest first."""
     is_product = operation.endswith(PRODUCTS)
     attends = "attention" in operation or (is_product and len(sources) > 1)
+    products = 2 if operation == "multi_head_attention_forward" else is_product  # it holds its projections, in and out
     return Route(
-        products=sources[0].products + is_product,
+        products=sources[0].products + products,
         steps=sources[0].steps + 1,
-        most_products=max(source.most_products for source in sources) + is_product,
+        most_products=max(source.most_products for source in sources) + products,
         attentions=max(source.attentions for source in sources) + attends,
         cuts=frozenset().union(*(source.cuts for source in sources)),
     )

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 Layer = TypeVar("Layer")
+Module = TypeVar("Module", bound=nn.Module)
+
+LEVEL = 0.02  # all but nothing as a bias or a shift, and still something as a scale
 
 
 def parts_of(layer: object) -> list[nn.Module]:
@@ -55,6 +58,18 @@ def scrambled(layer: Layer) -> Layer:
         if _takes_noise(weight):
             weight.add_(_noise_for(weight))
     layer.eval()
+    return layer
+
+
+@torch.no_grad()
+def levelled(layer: Module) -> Module:
+    """A copy that has forgotten its weights, so that what it does is down to how it is built."""
+    layer = clone(layer)
+    for weight in filter(_takes_noise, layer.parameters()):
+        if is_matrix(weight):
+            weight.copy_(_noise_for(weight))
+        else:
+            weight.fill_(LEVEL)
     return layer
 
 

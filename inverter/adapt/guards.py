@@ -41,7 +41,9 @@ def require_flow(name: str, flow: Flow, count: int) -> None:
     if not flow.mixes:
         raise InverterError(
             f"{name} mixes no tokens at {count} variates: no token's output depends on another token. Pass a layer "
-            "that attends across tokens, or attention='none' for a channel-independent model."
+            f"that attends across tokens, or {option('attention', 'none')} for a channel-independent model. If you "
+            f"gave {option('invert.call')}, check that it hands x, which is (batch, tokens, width), to the layer in "
+            "the layer's own layout."
         )
     _require_both_ways(name, flow, f"at {count} variates")
 
@@ -64,7 +66,8 @@ def _require_both_ways(name: str, flow: Flow, when: str) -> None:
         raise InverterError(
             f"{name} is causal {when}: a token draws only on those {side} it, but variates have no order. Build it "
             "without its causal mask, as with causal=False, is_causal=False or mask_flag=False, or take an encoder in "
-            f"place of a decoder. If an argument of its forward opens the mask, pass it with {option('invert.call')}."
+            f"place of a decoder. If an argument of its forward opens the mask, pass it with {option('invert.call')}. "
+            "If it has no mask, look for keys that are cut off."
         )
 
 
@@ -96,7 +99,8 @@ def choose_guards(name: str, adapter: Adapter, count: int, device: torch.device,
         try:
             require_repeatable(name, probe)
             if count > 1:
-                require_flow(name, probe.flow(), count)
+                flow = probe.flow()
+                require_flow(name, flow if flow.mixes else probe.levelled().flow(), count)  # it may learn to mix none
             if count > 1 and adapter.training:
                 require_flow_in_training(name, probe)
             return _needed_guards(probe, adapter.training)

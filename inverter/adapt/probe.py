@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from inverter.adapt.adapters import Adapter
 from inverter.adapt.branches import Branch, BranchCutter, Route
-from inverter.adapt.copies import clone, is_matrix
+from inverter.adapt.copies import clone, is_matrix, levelled
 from inverter.seeding import SEED, next_draws, seeded
 
 NO_FLOW = 1e-5
@@ -103,6 +103,17 @@ class Probe:
         return tokens, self.run(tokens)
 
     def flow(self, ends: bool = True) -> Flow:
+        """A layer may learn to look one way, and isn't causal for that. A mask holds whatever the weights are."""
+        flow = self._flow(ends)
+        if not flow.one_way:
+            return flow
+        unlearned = self.levelled()._flow(ends)
+        return unlearned if unlearned.mixes else flow
+
+    def levelled(self) -> "Probe":
+        return replace(self, adapter=levelled(self.adapter))
+
+    def _flow(self, ends: bool) -> Flow:
         """Between the two halves of the tokens, and then between the `ends`, where a block-causal layer shows."""
         half = self.count // 2
         halves = self._flow_between(half, half)

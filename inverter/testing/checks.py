@@ -39,6 +39,7 @@ def examine_alone(name: str, found: Recognised, counts: Sequence[int]) -> list[F
         subject = Subject.of(name, found.probe)
         faults = hard_inputs.find_faults(subject, [probe.count for probe in probes])
         findings.append(hard_inputs.equivariance(faults, max(probe.order_error() for probe in probes)))
+        fewest = probes[0].count
         probes = [probe for probe in probes if probe.count > 1]  # one token has no others to draw on
         findings.append(_independence(name, probes))
         findings.append(_causality(name, probes))
@@ -47,7 +48,7 @@ def examine_alone(name: str, found: Recognised, counts: Sequence[int]) -> list[F
         usual = probes[:3][-1]
         findings.append(_gradients(usual))
         if findings[-1].status != "failed":
-            findings.append(hard_inputs.backward_pass(subject, usual.count, faults))
+            findings.append(hard_inputs.backward_pass(subject, (usual.count, fewest), faults))
             findings.append(hard_inputs.stability(faults))
     return findings
 

@@ -240,8 +240,10 @@ def _source(value: Any, variable: str, lines: list[str]) -> str:
     if not callable(value):
         return repr(value)
     module, name = getattr(value, "__module__", None), getattr(value, "__name__", "")
-    if module is not None and getattr(sys.modules.get(module), name, None) is value:
-        lines.append(f"from {module} import {name} as {variable}")
-    else:
+    if module is None or getattr(sys.modules.get(module), name, None) is not value:
         lines.append(f"# {variable} = the one that you passed")
+    elif module == "__main__":  # importing a script would run all of it again
+        lines.append(f"{variable} = {name}  # in the script or notebook that defines it")
+    else:
+        lines.append(f"from {module} import {name} as {variable}")
     return variable

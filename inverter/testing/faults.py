@@ -112,9 +112,10 @@ class Agreement(Equivariance):
         # Two ways to write one formula may differ in a constant that was rounded to float32.
         least = max(FLOAT32_EPSILON, self.reference.epsilon(trial))
         found = _difference(subject, case, trial, (subject.run, expected), (results, others), least)
-        if found is None:
+        # Scores grow with the square of the scale, and exp() turns their rounding into a share that no nudge moves.
+        if found is None or found.share < MARGIN * FLOAT32_EPSILON * case.scale**2:
             return None
-        text = f"differs from {self.reference.name} {describe(case, subject)}. "
+        text = f"differs from the reference {self.reference.name} {describe(case, subject)}. "
         return Fault("reference", text + _in_words(subject, found, "in the reference"), found.part != "output")
 
 
@@ -127,7 +128,8 @@ def _difference(
     least_epsilon: float = 0.0,
 ) -> Difference | None:
     """The first part in which the `results` of the two `sides` differ by more than rounding explains."""
-    gaps = _gaps(*results)
+    sizes = _sizes(*results)  # of both sides, or one that is wrongly near zero would make its own noise look large
+    gaps = _gaps(*results, sizes)
     rounding = _plain_rounding(max(torch.finfo(subject.dtype).eps, least_epsilon), case)
     if not _exceeding(gaps, rounding):
         return None
@@ -138,7 +140,7 @@ def _difference(
         for side, before in zip(sides, results, strict=True):
             if not _exceeding(gaps, rounding):
                 return None
-            for part, moved in _gaps(before, side(nudged)).items():
+            for part, moved in _gaps(before, side(nudged), sizes).items():
                 rounding[part] = max(rounding[part], MARGIN * moved)
     if not _exceeding(gaps, rounding):
         return None
@@ -148,13 +150,19 @@ def _difference(
     return Difference(part, index, (float(one[index]), float(other[index])), gaps[part], rounding[part])
 
 
-def _gaps(one: Results, other: Results) -> dict[str, float]:
-    """For each part that both have, the largest difference as a share of the largest value."""
+def _sizes(one: Results, other: Results) -> dict[str, float]:
+    """For each part that both have, the largest value."""
+    both = zip(Results._fields, one, other, strict=True)
+    return {part: float(max(a.abs().max(), b.abs().max())) for part, a, b in both if a is not None and b is not None}
+
+
+def _gaps(one: Results, other: Results, sizes: dict[str, float]) -> dict[str, float]:
+    """For each of those parts, the largest difference as a share of its size."""
     gaps = {}
-    for part, a, b in zip(Results._fields, one, other, strict=True):
+    for part, size in sizes.items():
+        a, b = getattr(one, part), getattr(other, part)
         if a is not None and b is not None:
-            largest = float(torch.maximum(a.abs().max(), b.abs().max()))
-            gaps[part] = float((a - b).abs().max()) / (largest or 1)
+            gaps[part] = float((a - b).abs().max()) / (size or 1)
     return gaps
 
 

@@ -10,13 +10,13 @@ from torch.overrides import TorchFunctionMode
 
 from inverter.adapt.probe import TRIES, gap
 from inverter.testing.cases import MODES, SMALL, TIES, Case, first_from
-from inverter.testing.faults import MARGIN, Equivariance, Fault, describe
+from inverter.testing.faults import FLOAT32_EPSILON, MARGIN, Equivariance, Fault, describe
 from inverter.testing.report import Finding, listed
 from inverter.testing.subject import Subject, Trial
 
 EXTREME_SCALES = (100.0, 1e-6)
 DIRECTIONS = 4
-WRONG_GRADIENT = 0.05  # as a share of its size
+WRONG_GRADIENT, WRONG_IN_FLOAT64 = 0.05, 0.002  # as a share of its size
 
 Faults = dict[Case, Fault]
 
@@ -79,16 +79,20 @@ def stability(faults: Faults) -> Finding:
     return Finding("stability", "ok", "Results are finite in training, among ties and at extreme scales.")
 
 
-def backward_pass(subject: Subject, count: int, faults: Faults) -> Finding:
+def backward_pass(subject: Subject, counts: Sequence[int], faults: Faults) -> Finding:
     check = "backward pass"
     precise = subject.in_float64() or subject
-    trial = precise.trial(Case(count, training=True))
-    inputs = {"q": 0, "k": 1, "v": 2} if subject.is_kernel else {"its input": 0}  # the trial has one window
-    errors = {name: _gradient_error(precise, trial, index) for name, index in inputs.items()}
-    name = max(errors, key=errors.__getitem__)
-    if errors[name] > WRONG_GRADIENT:
-        detail = f"The gradient of {name} is {errors[name]:.0%} off from finite differences at {count} tokens."
-        return Finding(check, "limited", f"{detail} Look for a detach() or a wrong backward().")
+    inputs = {"q": 0, "k": 1, "v": 2} if subject.is_kernel else {"its input": 0}  # a trial has one window
+    for count in counts:
+        case = Case(count, training=True)
+        trial = precise.trial(case)
+        errors = {name: _gradient_error(precise, trial, index) for name, index in inputs.items()}
+        name = max(errors, key=errors.__getitem__)
+        if errors[name] > (WRONG_IN_FLOAT64 if precise.epsilon(trial) < FLOAT32_EPSILON else WRONG_GRADIENT):
+            detail = (
+                f"The gradient of {name} is {100 * errors[name]:.3g}% off from finite differences {describe(case)}."
+            )
+            return Finding(check, "limited", f"{detail} Look for a detach() or a wrong backward().")
     # Where the outputs depend on order, so must the gradients.
     ordered = {case.count for case in _where_order_matters(faults)}
     for case, fault in faults.items():
@@ -113,6 +117,8 @@ def _gradient_error(subject: Subject, trial: Trial, index: int) -> float:
     error = float((by_autograd - fine).norm())
     # At a kink or a jump, and in half precision, the slope changes with the step.
     if not error > MARGIN * float((coarse - fine).norm()):
+        return 0.0
+    if error < step * float(gradient.norm()):  # as for q and k at one token, whose true gradient is zero
         return 0.0
     return error / max(float(fine.norm()), float(gradient[index].norm()) * DIRECTIONS**0.5)
 

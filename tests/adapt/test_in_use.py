@@ -28,6 +28,32 @@ def test_fit_keeps_the_running_statistics_of_batch_norm():
     assert norm.running_mean.any()
 
 
+class Biased(Plain):
+    """A learned bias for the tokens before and for those after, and a learned gate on all mixing."""
+
+    def __init__(self, dim):
+        super().__init__(dim)
+        self.sides, self.gate = nn.Parameter(torch.zeros(3)), nn.Parameter(torch.zeros(1))
+
+    def mask(self, count):
+        position = torch.arange(count)
+        return self.sides[(position - position[:, None]).sign()]
+
+    def forward(self, x):
+        return self.gate.sigmoid() * super().forward(x)
+
+
+@pytest.mark.parametrize(("weight", "learned"), [("sides", [0, -30, 0]), ("sides", [0, 0, -30]), ("gate", [-200])])
+def test_what_a_layer_has_learned_never_gets_it_refused(weight, learned, tmp_path):
+    data = waves().assign(more=lambda frame: frame["load"] ** 2, most=lambda frame: frame["heat"] ** 2)
+    forecaster = quick_fit(data, Biased)
+    (layer,) = (part for part in forecaster.model.modules() if isinstance(part, Biased))
+    getattr(layer, weight).data = torch.tensor(learned, dtype=torch.float32)
+    forecaster.save(tmp_path / "model")
+    wider = data.assign(extra=-data["load"])
+    pd.testing.assert_frame_equal(load(tmp_path / "model", Biased).forecast(wider), forecaster.forecast(wider))
+
+
 def test_a_layer_with_complex_weights_trains():
     class Spectral(nn.Module):
         def __init__(self, dim):

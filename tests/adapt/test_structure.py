@@ -16,6 +16,7 @@ class Wired(nn.Module):
         super().__init__()
         self.wiring, self.activation = wiring, activation
         self.attend, self.norm, self.across = Plain(), nn.LayerNorm(DIM), nn.Conv1d(DIM, DIM, 3, padding=1)
+        self.multihead = nn.MultiheadAttention(DIM, HEADS, batch_first=True)
         self.up, self.down, self.gate, self.out = (nn.Linear(DIM, DIM) for _ in range(4))
 
     def forward(self, x):
@@ -49,7 +50,7 @@ NOTHING, RESIDUAL, BLOCK = (False, False), (True, False), (True, True)
 WIRINGS = {
     "attention": (lambda m, x: m.attend(x), NOTHING),
     "FFN without a residual": (lambda m, x: m.ffn(m.attend(x)), NOTHING),
-    "residual around the FFN only": (lambda m, x: m.with_ffn(m.attend(x)), NOTHING),
+    "residual around the FFN only": (lambda m, x: m.with_ffn(m.attend(x)), (False, True)),
     "skip through a matrix": (lambda m, x: m.gate(x) + m.attend(x), NOTHING),
     "residual": (lambda m, x: m.norm(x + m.attend(x)), RESIDUAL),
     "cast to the input's type": (lambda m, x: x + m.attend(x).type_as(x), RESIDUAL),
@@ -60,6 +61,8 @@ WIRINGS = {
     "residual within the attention": (around_values, RESIDUAL),
     "convolutions as the mixer": (lambda m, x: x + m.out(F.gelu(m.across(x.mT).mT)), RESIDUAL),
     "block": (lambda m, x: m.with_ffn(x + m.attend(x)), BLOCK),
+    "block with a projected skip": (lambda m, x: m.with_ffn(m.gate(x) + m.attend(x)), BLOCK),
+    "that with torch's attention": (lambda m, x: m.with_ffn(m.gate(x) + m.multihead(x, x, x)[0]), BLOCK),
     "block in place": (in_place, BLOCK),
     "parallel block": (lambda m, x: m.attend(x) + m.ffn(x) + x, BLOCK),
     "scaled residuals": (lambda m, x: m.with_ffn(m.norm(2 * x + m.attend(x))), BLOCK),

@@ -8,7 +8,7 @@ from inverter import InverterError, invert
 from inverter.adapt import NAMES
 from inverter.testing import assert_attention, check_attention
 from tests.adapt.layers import Masked, Plain, from_zoo, with_positions
-from tests.testing.faulty import CORRECT, FAULTY, QUICK_FAULTS, Layer, causal, detached_keys, uses_order
+from tests.testing.faulty import CORRECT, FAULTY, QUICK_FAULTS, Layer, causal, detached_keys, uses_order, with_gradient
 
 COUNTS = (3, 40)
 CHECKS = [
@@ -120,6 +120,8 @@ def test_a_default_that_is_no_head_count_gives_way_to_ours(default):
         (FAULTY["backward of one token"][0], 3, "backward pass", "The gradient of v"),
         (FAULTY["backward of a weight"][0], 3, "backward pass", "A weight's gradient"),
         (Layer(detached_keys), 3, "backward pass", "off from finite differences"),
+        (Layer(with_gradient(lambda at, count: 1.02 + 0 * at.double())), 3, "backward pass", "off from finite"),
+        (Layer(with_gradient(lambda at, count: (count > 1) + 0 * at)), 1, "backward pass", "differences at 1 token"),
     ],
 )
 def test_a_fault_that_invert_lets_pass_is_usable_but_fails_a_strict_check(layer, count, check, words):

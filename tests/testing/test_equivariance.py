@@ -88,15 +88,45 @@ def test_a_reference_shows_a_fault_that_treats_all_tokens_alike(name):
     cases = [Case(17), Case(17, training=True)]
     assert_equivariant(kernel, cases=cases, **SIZES)
     words, code = failure(kernel, reference="naive", cases=cases, **SIZES)
-    assert "differs from naive_attention" in words
+    assert "differs from the reference naive_attention" in words
     assert expected in words
     assert_replays(code, words, layer=kernel)
+
+
+def test_a_gradient_that_is_all_but_zero_does_not_pass_for_rounding():
+    def kernel(q, k, v):  # only rounding is left of its gradient
+        return attend(q * 1.1, k, v).detach() + (q / 3 * 3 - q * (1 + 1e-7) / (1 + 1e-7)) * q.detach()
+
+    def reference(q, k, v):
+        return attend(q * 1.1, k, v)
+
+    assert "the gradient of" in failure(kernel, reference=reference, cases=[Case(5, training=True)], **SIZES)[0]
+
+
+def test_the_rounding_of_large_scores_is_no_difference_from_the_reference():
+    def kernel(q, k, v):
+        scores = faulty.scores_of(q, k)
+        return (scores - scores.logsumexp(dim=-1, keepdim=True)).exp() @ v
+
+    cases = [Case(count, scale=scale, ties="keys") for count in (2, 3, 17) for scale in (100.0, 1000.0)]
+    assert_equivariant(kernel, reference="naive", cases=cases)
+
+
+def test_code_for_a_function_of_a_script_does_not_import_the_script(monkeypatch):
+    def kernel(q, k, v):
+        return faulty.causal(q, k, v)
+
+    kernel.__module__ = "__main__"
+    monkeypatch.setattr(sys.modules["__main__"], "kernel", kernel, raising=False)
+    words, code = failure(kernel, cases=[Case(2)], **SIZES)
+    assert "__main__" not in code
+    assert_replays(code, words, kernel=kernel)
 
 
 def test_a_module_is_compared_with_its_own_weights():
     layer, cases = Layer(faulty.tiled()), [Case(70, training=True)]
     twin = Layer()
-    assert "differs from Layer" in failure(layer, reference=twin, cases=cases)[0]
+    assert "differs from the reference Layer" in failure(layer, reference=twin, cases=cases)[0]
     twin.load_state_dict(layer.state_dict())
     assert_equivariant(layer, reference=twin, cases=cases)
 
