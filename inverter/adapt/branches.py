@@ -55,11 +55,10 @@ class BranchCutter(TorchFunctionMode):
         sources.sort(key=lambda x: self.routes[x][:2])
         is_sum = name.strip("_") in SUMS and _are_two_alike(sources)
         if is_sum and self._is_join(sources[0], sources[1]):
-            in_place = name.endswith("_") and not name.startswith("_")
-            return self._cut(sources[0], sources[1], out=args[0] if in_place else None)
+            return self._cut(sources[0], sources[1], out=_written_to(name, args))
 
         route = _route_through(name, [self.routes[x] for x in sources])
-        terms = [term for x in sources for term in self._terms_of(x)] if is_sum else []
+        terms = self._terms_of(*sources) if is_sum else []  # before the call, which may write to one of them
         result = func(*args, **kwargs)
         if is_sum:
             self._terms[result] = terms
@@ -86,8 +85,16 @@ class BranchCutter(TorchFunctionMode):
         self._terms.pop(result, None)
         return result
 
-    def _terms_of(self, x: Tensor) -> list[tuple[Tensor, Route]]:
-        return self._terms.get(x) or [(x.clone(), self.routes[x])]
+    def _terms_of(self, *operands: Tensor) -> list[tuple[Tensor, Route]]:
+        terms: list[tuple[Tensor, Route]] = []
+        for x in operands:
+            terms += self._terms.get(x) or [(x.clone(), self.routes[x])]
+        return terms
+
+
+def _written_to(operation: str, args: Sequence[Any]) -> Tensor | None:
+    is_in_place = operation.endswith("_") and not operation.startswith("_")
+    return args[0] if is_in_place else None
 
 
 def _operands(operation: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterable[Tensor]:

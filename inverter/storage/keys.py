@@ -89,8 +89,13 @@ def to_contents(fitted: Fitted, baselines: Baselines) -> Contents:
         "detector": fitted.detector and {"rows": fitted.detector.rows},
         "scores": fitted.scores and _write_scores(fitted.scores),
     }
+    return Contents(metadata, _write_tensors(fitted, baselines))
+
+
+def _write_tensors(fitted: Fitted, baselines: Baselines) -> Tensors:
+    network, model, schema = fitted.network, fitted.network.model, fitted.schema
     tensors = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
-    for block, layer in enumerate(layers):
+    for block, layer in enumerate(guarded_layers(model)):
         tensors |= {f"attributes.{block}.{name}": array for name, array in layer.read_arrays().items()}
     tensors |= {key: getattr(network, name) for key, name in COLUMN_TENSORS.items()}
     tensors |= {"schema.mean": torch.tensor(schema.mean), "schema.scale": torch.tensor(schema.scale)}
@@ -99,7 +104,7 @@ def to_contents(fitted: Fitted, baselines: Baselines) -> Contents:
         tensors |= {"intervals.growth": fitted.intervals.growth, "intervals.widths": fitted.intervals.widths}
     if fitted.detector is not None:
         tensors |= _write_detector(fitted.detector)
-    return Contents(metadata, tensors)
+    return tensors
 
 
 @torch.no_grad()

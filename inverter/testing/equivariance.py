@@ -83,8 +83,8 @@ def assert_equivariant(
     __tracebackhide__ = True  # pytest then points at the caller's line
     require_count("examples", examples)
     require_count("seed", seed, minimum=0)
-    if cases is not None and not (isinstance(cases, Sequence) and cases and all(isinstance(c, Case) for c in cases)):
-        raise InverterError(f"cases must be a list of one or more Case objects, got {cases!r}.")
+    if cases is not None:
+        _require_cases(cases)
     options = {"dim": dim, "heads": heads, "call": call}
     if attention == "none":
         return
@@ -107,6 +107,11 @@ def assert_equivariant(
         raise AssertionError(f"{_explanation(subject.name, fault)}\n\nTo see it again, run:\n\n{code}")
     for note in notes:
         warnings.warn(f"{subject.name} {note}.", stacklevel=2)
+
+
+def _require_cases(cases: object) -> None:
+    if not isinstance(cases, Sequence) or not cases or not all(isinstance(case, Case) for case in cases):
+        raise InverterError(f"cases must be a list of one or more Case objects, got {cases!r}.")
 
 
 def _properties(attention: Attention, reference: Attention | None, options: dict[str, Any]) -> list[Equivariance]:
