@@ -36,7 +36,9 @@ def clusters(relations: pd.DataFrame, count: int) -> list[list[str]]:
     names, tree = _tree(relations)
     if tree is None:
         return [names]
-    groups = scipy.cluster.hierarchy.fcluster(tree, count, "maxclust")
+    # Not by "maxclust", which in scipy 1.11 gives too few groups when the count is near that of the names.
+    height = tree[-count, 2] if count < len(names) else 0
+    groups = scipy.cluster.hierarchy.fcluster(tree, height, "distance")
     return sorted([names[member] for member in np.flatnonzero(groups == group)] for group in np.unique(groups))
 
 
