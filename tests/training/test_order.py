@@ -104,7 +104,7 @@ def test_permuting_the_columns_only_permutes_the_results(local, changed):
         local.forecast(turned, level=90), local.forecast(data, level=90), check_like=True, rtol=0, atol=0
     )
     assert_frame_equal(local.relations(turned).loc[list(data), list(data)], local.relations(data))
-    assert_frame_equal(local.relations(turned, top=2).loc[data.columns], local.relations(data, top=2))
+    assert_frame_equal(local.relations(turned, top=2).loc[list(data)], local.relations(data, top=2))
     assert_frame_equal(local.detect(turned), local.detect(data))
 
 
