@@ -196,6 +196,7 @@ def test_a_layer_that_hangs_costs_only_its_own_curve(layers):
     assert "no answer within" in stuck["ended"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_cells_so_far(layers, monkeypatch, capsys):
     admit = Run._admit
 

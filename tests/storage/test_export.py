@@ -21,7 +21,7 @@ def exported(forecaster, folder):
 @pytest.mark.parametrize(
     ("attention", "patch"),
     [
-        ("probsparse", None),
+        pytest.param("probsparse", None, marks=pytest.mark.slow),
         ("flow", 7),
         *(pytest.param(name, None, marks=pytest.mark.slow) for name in ("naive", "latent", "xformers", "none")),
     ],
