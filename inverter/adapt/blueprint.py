@@ -69,8 +69,10 @@ def resolve_attention(spec: str) -> Attention:
     return _import_callable(spec, expected, kinds="a module, a factory or a kernel function")
 
 
-def resolve_call(spec: str) -> Call:
-    """The function that the text of a `--call` argument names as "module:function"."""
+def resolve_call(spec: str | None) -> Call | None:
+    """The function that the text of a `--call` argument names as "module:function", if there is one."""
+    if spec is None:
+        return None
     return _import_callable(spec, "call must be module:function", kinds="a function call(layer, x)")
 
 

@@ -66,9 +66,12 @@ class Convention:
             raise TypeError(f"it returned {type(result).__name__}, with no tensor")
         return tensors
 
+    def _keywords(self, with_weights: bool) -> dict[str, Any]:
+        """Apart from the mask. A name may be among the blanks and also a switch or a mask, and is then the latter."""
+        return dict.fromkeys(self.blank_keywords) | dict.fromkeys(self.switches, with_weights)
+
     def _call(self, layer: Callable[..., Any], inputs: list[Tensor], with_weights: bool) -> Any:
-        # A name may be among the blanks and also a switch or a mask, and is then the latter.
-        keywords: dict[str, Any] = dict.fromkeys(self.blank_keywords) | dict.fromkeys(self.switches, with_weights)
+        keywords = self._keywords(with_weights)
         if self.mask is not None:
             axes = self.takes.replace("(batch heads)", "batch").split()
             batch, count = (inputs[0].shape[axes.index(axis)] for axis in ("batch", "tokens"))
@@ -85,7 +88,7 @@ class Convention:
         if self.keyword is not None:
             arguments = [f"{self.keyword}=x"]
         arguments += ["None"] * self.blanks
-        keywords: dict[str, object] = dict.fromkeys(self.blank_keywords) | dict.fromkeys(self.switches, False)
+        keywords = self._keywords(with_weights=False)
         if self.mask is not None:
             keywords |= dict.fromkeys(self.mask.names, self.mask)
         arguments += [f"{name}={value}" for name, value in keywords.items()]

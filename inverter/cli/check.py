@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from inverter.adapt import resolve_attention, resolve_call
+from inverter.cli.commands import Call
 from inverter.cli.output import printable
 from inverter.testing import check_attention
 from inverter.testing.attention import COUNTS
@@ -23,11 +24,11 @@ def check(
     counts: Annotated[
         tuple[int, ...], Parameter(help="The token counts to check at, as in --counts 7 321.", consume_multiple=True)
     ] = COUNTS,
-    call: Annotated[str | None, Parameter(help="module:function, where function(layer, x) runs the layer.")] = None,
+    call: Call = None,
 ) -> None:
     """Report how an attention layer behaves, and what invert() does about it."""
-    how = None if call is None else resolve_call(call)
-    report = check_attention(resolve_attention(layer), dim=dim, heads=heads, call=how, counts=counts)
+    function = resolve_call(call)
+    report = check_attention(resolve_attention(layer), dim=dim, heads=heads, call=function, counts=counts)
     print(printable(str(report)))
     if not report.passes(strict):
         sys.exit(1)

@@ -84,8 +84,8 @@ def fit(
     start: InvertedModel | Forecaster
     if earlier is None:
         with seeded(seed=training.seed):
-            layer, function = resolve_attention(attention or "full"), None if call is None else resolve_call(call)
-            start = invert(layer, call=function, **asdict(architecture or Architecture()))
+            layer = resolve_attention(attention or "full")
+            start = invert(layer, call=resolve_call(call), **asdict(architecture or Architecture()))
     else:
         start = _open(earlier, attention, call)
     forecaster = fit_forecaster(start, data, training=training, reading=reading, save_to=out)
@@ -218,7 +218,7 @@ def export(
 
 def _open(model: Path, attention: str | None, call: str | None) -> Forecaster:
     layer = None if attention is None else resolve_attention(attention)
-    return load(model, layer, call=None if call is None else resolve_call(call))
+    return load(model, layer, call=resolve_call(call))
 
 
 ALL: tuple[Callable[..., None], ...] = (fit, evaluate, forecast, relations, detect, export)

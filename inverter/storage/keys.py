@@ -59,7 +59,8 @@ class Contents(NamedTuple):
         return {key.removeprefix(prefix): tensor for key, tensor in self.tensors.items() if key.startswith(prefix)}
 
 
-def to_contents(fitted: Fitted, baselines: Baselines) -> Contents:
+def to_contents(fitted: Fitted) -> Contents:
+    baselines = fitted.require_baselines()
     network, model, schema = fitted.network, fitted.network.model, fitted.schema
     layers = guarded_layers(model)
     metadata = {

@@ -32,9 +32,7 @@ DAMAGE = (SafetensorError, OSError, LookupError, TypeError, ValueError, Arithmet
 
 
 def write_model(path: PathLike, fitted: Fitted) -> None:
-    if fitted.baselines is None:
-        raise InverterError("This record holds no fitted model to save. Run initialise first.")
-    metadata, tensors = to_contents(fitted, fitted.baselines)
+    metadata, tensors = to_contents(fitted)
     replay = record(fitted.network.model, len(fitted.schema.names))
     tensors |= {"replay.input": replay["input"], "replay.output": replay["output"]}
     # Copied, since safetensors refuses weights that share memory.

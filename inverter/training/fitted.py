@@ -6,6 +6,7 @@ from typing import NamedTuple
 from inverter.data import Reading
 from inverter.data.schema import Schema
 from inverter.data.span import Span
+from inverter.errors import InverterError
 from inverter.forecast.baselines import Baselines
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals
@@ -59,3 +60,9 @@ class Fitted:
     def is_initialised(self) -> bool:
         """Whether `initialise` has run, in this fit or an earlier one, so that the record holds a usable model."""
         return self.baselines is not None
+
+    def require_baselines(self) -> Baselines:
+        """The baselines, which only a record that is initialised has. Any other is refused."""
+        if self.baselines is None:
+            raise InverterError("This record holds no fitted model yet. Run initialise first.")
+        return self.baselines

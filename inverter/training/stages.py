@@ -153,8 +153,7 @@ def _require_prepared(fitted: Fitted, windows: Windows) -> None:
 
 def _require_initialised(fitted: Fitted, windows: Windows) -> None:
     _require_prepared(fitted, windows)
-    if not fitted.is_initialised:
-        raise InverterError("This record holds no fitted model yet. Run initialise first.")
+    fitted.require_baselines()
 
 
 def initialise(fitted: Fitted, windows: Windows) -> Fitted:
@@ -254,12 +253,11 @@ def score(fitted: Fitted, windows: Windows) -> Fitted:
 
 def score_split(fitted: Fitted, windows: Windows, split: Split, level: float = DEFAULT_LEVEL) -> Scores:
     """The scores on the test part of any split."""
-    if fitted.baselines is None:
-        raise InverterError("This record has no baselines to score beside. Run initialise first.")
+    baselines = fitted.require_baselines()
     origins = split.origins("test", windows.lookback, windows.horizon)
     if not origins:
         raise InverterError(
             f"Scoring needs {windows.horizon} test rows with {windows.lookback} rows before them, and the data has "
             f"{split.test} test rows among {windows.rows}. Add rows, or give another split."
         )
-    return score_windows(fitted.network, fitted.intervals, fitted.baselines, windows, origins, level)
+    return score_windows(fitted.network, fitted.intervals, baselines, windows, origins, level)

@@ -108,7 +108,7 @@ def test_calibration_is_small_for_wide_data_and_leaves_the_random_state_alone(qu
     forecaster = quick_fit(data, "flow", lookback=4, horizon=1, batch_size=2)
     state = torch.get_rng_state()
     fitted = calibrate(forecaster.fitted, forecaster.match(data))
-    tensors = to_contents(fitted, fitted.baselines).under("detector.")
+    tensors = to_contents(fitted).under("detector.")
     assert torch.equal(torch.get_rng_state(), state)
     assert 600 < sum(tensor.numel() for tensor in tensors.values()) < 600 * 50
 
