@@ -16,7 +16,8 @@ from inverter.devices import choose_device
 from inverter.errors import InverterError
 from inverter.files import PathLike, is_stream, require_writable
 from inverter.forecast.intervals import band
-from inverter.forecast.prediction import forecast_frame, forecast_origin, predict
+from inverter.forecast.plan import forecast_origin
+from inverter.forecast.prediction import forecast_frame, predict
 from inverter.forecast.scores import DEFAULT_LEVEL, Scores
 from inverter.model import InvertedModel
 from inverter.relations.anomalies.alarms import find_alarms
