@@ -132,7 +132,7 @@ class Forecaster:
         ['a1', 'a1-lo-90', 'a1-hi-90']
 
         Args:
-            data: At least `lookback` rows. With known covariates, `horizon` more that hold only those.
+            data: The history, of any length. With known covariates, `horizon` more rows that hold only those.
             level: Add the bounds of the interval that covers this percentage of values.
             reading: Overrides for how the data is read.
         """

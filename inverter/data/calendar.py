@@ -1,12 +1,17 @@
 """The wall clock, and the cycles of the calendar that a table could follow."""
 
+from functools import cache
 from typing import NamedTuple
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-DAY = 86_400  # seconds
+from inverter.data.steps import describe_step
+
+HOUR, DAY, WEEK, YEAR = 3600, 86_400, 604_800, 31_556_952  # in seconds
+UNITS = {"microsecond": 1e-6, "millisecond": 1e-3, "second": 1, "minute": 60, "hour": HOUR, "day": DAY, "week": WEEK}
+UNITS |= {"business day": WEEK / 5, "half-month": YEAR / 24, "month": YEAR / 12, "year": YEAR}
 
 
 class Calendar(NamedTuple):
@@ -25,8 +30,8 @@ class Calendar(NamedTuple):
 # Each cycle with the most slots that it gets, and the shortest step at which it is worth a try.
 CYCLES = (
     (Calendar("day", DAY, 288), 0),
-    (Calendar("week", 7 * DAY, 168), 0),
-    (Calendar("year", 31_556_952, 52), DAY),
+    (Calendar("week", WEEK, 168), 0),
+    (Calendar("year", YEAR, 52), DAY),
 )
 
 
@@ -39,6 +44,13 @@ def possible_calendars(clock: Tensor) -> list[Calendar]:
         if shortest_step <= step <= cycle.seconds / 2 and duration >= 2 * cycle.seconds:
             calendars.append(cycle._replace(slots=min(round(cycle.seconds / step), cycle.slots)))
     return calendars
+
+
+@cache
+def step_seconds(step: str) -> float:
+    """The mean time from one row to the next, for a pandas frequency."""
+    count, unit = describe_step(step).split(" ", 1)
+    return int(count) * UNITS[unit.removesuffix("s")]
 
 
 def zone_of(times: pd.DatetimeIndex | None) -> str | None:

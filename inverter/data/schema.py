@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -35,10 +36,12 @@ class Schema:
     step: str | None
     spacing: float | None
     zone: str | None
+    never_negative: np.ndarray  # by id; for unseen names, whether to go by their own values
 
     @classmethod
     def empty(cls) -> "Schema":
-        return cls((), np.zeros(0), np.zeros(0), targets=(), known=(), step=None, spacing=None, zone=None)
+        unset: dict[str, Any] = {"targets": (), "known": (), "step": None, "spacing": None, "zone": None}
+        return cls((), np.zeros(0), np.zeros(0), never_negative=np.ones(1, dtype=bool), **unset)
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -103,11 +106,14 @@ class Schema:
         taken = (ids == UNSEEN) | starts_to_move
         mean[places[taken]] = found_mean[taken]
         scale[places[taken]] = found_scale[taken]
+        never_negative = np.append(self.never_negative, np.ones(len(added), dtype=bool))
+        never_negative[places + 1] &= ~(table.values < 0).any(axis=0)
         return replace(
             self,
             names=(*self.names, *added),
             mean=mean,
             scale=scale,
+            never_negative=never_negative,
             step=self.step or table.step,
             spacing=self.spacing or table.spacing,
             zone=self.zone or zone_of(table.times),

@@ -24,11 +24,14 @@ class Split(NamedTuple):
         """The rows that shape a model. Validation rows do so too, through what is chosen on them."""
         return self.train + self.validation
 
+    def rows(self, part: str) -> range:
+        position = self._fields.index(part)
+        return range(sum(self[:position]), sum(self[: position + 1]))
+
     def origins(self, part: str, lookback: int, horizon: int) -> range:
         """The first forecast row of every window whose horizon lies in `part`. Lookbacks may reach the part before."""
-        position = self._fields.index(part)
-        start = sum(self[:position])
-        return range(max(start, lookback), start + self[position] - horizon + 1)
+        rows = self.rows(part)
+        return range(max(rows.start, lookback), rows.stop - horizon + 1)
 
 
 def parse_split(spec: SplitSpec) -> tuple[float, ...]:

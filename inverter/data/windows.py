@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inverter.data.calendar import wall_clock
+from inverter.data.calendar import step_seconds, wall_clock
 from inverter.data.schema import UNSEEN, Schema, column_statistics
+from inverter.data.split import Split
 from inverter.data.steps import require_step
 from inverter.data.table import Table
-from inverter.errors import InverterError
 
 TOKENS_PER_BATCH = 4096
 TOKENS_PER_CUDA_BATCH = 65_536
@@ -22,13 +22,23 @@ FEWEST_SAMPLED = 16
 class Batch(NamedTuple):
     """Some windows, on the standardised scale."""
 
-    history: Tensor  # (batch, lookback, variates)
+    history: Tensor  # (batch, lookback, variates); NaN before the table's first row
     ids: Tensor  # (variates,): each variate's id in the schema
     clock: Tensor | None  # (batch, lookback + horizon): local time in seconds since 1970
     covariates: Tensor | None  # (batch, lookback + horizon, known covariates)
     target: Tensor  # (batch, horizon, variates): the truth; NaN where it is missing or is not to be forecast
     complete: bool = False  # the history is known to have no gaps
     absent: Tensor | None = None  # the ids of the columns that the table lacks; None for a sample of the variates
+    floor: Tensor | None = None  # (variates,): where zero lies for a column that was never negative, and else -inf
+
+    def last(self, rows: int) -> "Batch":
+        """The same windows with only the last `rows` of their history, as views."""
+        start = self.history.shape[1] - rows
+        clock = None if self.clock is None else self.clock[:, start:]
+        covariates = None if self.covariates is None else self.covariates[:, start:]
+        history = self.history[:, start:]
+        # Not `_replace`, whose result torch.compile loses at a graph break.
+        return Batch(history, self.ids, clock, covariates, self.target, self.complete, self.absent, self.floor)
 
     def scored_cells(self) -> Tensor:
         """Where the truth is known and the lookback isn't empty. A NaN forecast there counts as a failure."""
@@ -40,12 +50,14 @@ class Batch(NamedTuple):
 class Windows:
     """A table's columns as standardised variates, in the order of a schema. `Forecaster.match` gives one.
 
-    A window is named by its origin, the row of its first forecast step. All windows are views of one array.
+    A window is named by its origin, the row of its first forecast step. All windows are cut from one array. One that
+    starts before the first row is padded with gaps.
     """
 
     table: Table
     schema: Schema
-    lookback: int
+    lookback: int  # a window's whole history
+    model_lookback: int  # the last rows of that, which the inverted model sees
     horizon: int
     names: list[str]  # by variate, as the table spells them
     mean: np.ndarray  # by variate
@@ -53,17 +65,21 @@ class Windows:
     series: Tensor  # (variates, rows + horizon): padded, so that a window may start at the end of the data
     ids: Tensor
     is_target: Tensor
+    floor: Tensor  # by variate, as in a Batch
     known: Tensor  # the variates that are the schema's known covariates
     absent: Tensor  # the ids of the schema's columns that the table lacks, unless it lacks them all
     clock: Tensor | None  # (rows + horizon,)
     complete: bool  # no row has a gap; kept on the host, since looking would make it wait for a GPU
+    origins: range  # those that may be asked for
+    end: int  # no row from here on is a target
 
     @classmethod
-    def of(cls, table: Table, schema: Schema, lookback: int, horizon: int) -> "Windows":
-        """Refuses a table that is too short, has another step, or lacks a column that the model needs."""
+    def of(cls, table: Table, schema: Schema, lookback: int, horizon: int, context: int | None = None) -> "Windows":
+        """Refuses a table that has another step, or lacks a column that the model needs.
+
+        `lookback` is the inverted model's. With a `context`, the windows are that long.
+        """
         rows = len(table.values)
-        if rows < lookback:
-            raise InverterError(f"The model looks back {lookback} rows, and the data has {rows}.")
         table = require_step(table, schema.step, schema.spacing)
         positions, ids = schema.arrange(table.names)
         values = table.values[:, positions]
@@ -73,6 +89,7 @@ class Windows:
         own_mean, own_scale = column_statistics(values[:, len(places) :], rows)
         mean = np.append(schema.mean[places], own_mean)
         scale = np.append(schema.scale[places], own_scale)
+        never_negative = schema.never_negative[ids] & ~(values < 0).any(axis=0)
         values -= mean
         values /= scale
         series = torch.full((len(ids), rows + horizon), torch.nan, dtype=torch.float64)
@@ -81,7 +98,8 @@ class Windows:
         return cls(
             table=table,
             schema=schema,
-            lookback=lookback,
+            lookback=max(lookback, context or 0),
+            model_lookback=lookback,
             horizon=horizon,
             names=[table.names[position] for position in positions],
             mean=mean,
@@ -89,10 +107,13 @@ class Windows:
             series=series,
             ids=torch.tensor(ids),
             is_target=torch.tensor(schema.is_target[ids]),
+            floor=torch.from_numpy(np.where(never_negative, -mean / scale, -np.inf)),
             known=torch.tensor([ids.index(schema.ids[name]) for name in schema.known], dtype=torch.int64),
             absent=torch.tensor(schema.absent(ids) if places else [], dtype=torch.int64),
             clock=None if table.times is None else wall_clock(table.index(0, rows + horizon), schema.zone),
             complete=bool(np.isfinite(values).all()),
+            origins=range(1, rows + 1),
+            end=rows,
         )
 
     @property
@@ -109,6 +130,14 @@ class Windows:
         is_target = dict(zip(self.names, self.is_target.tolist(), strict=True))
         return [name for name in self.table.names if is_target[name]]
 
+    def shortened(self) -> "Windows":
+        """The same windows, no longer than the inverted model's own lookback. Nothing is copied."""
+        return replace(self, lookback=self.model_lookback)
+
+    def part(self, split: Split, name: str) -> "Windows":
+        """The windows of one part, whose `origins` say where they are. None has a target in a later part."""
+        return replace(self, origins=split.origins(name, self.model_lookback, self.horizon), end=split.rows(name).stop)
+
     def to(self, device: torch.device) -> "Windows":
         series = self.series.float() if device.type == "mps" else self.series  # it has no float64
         return replace(
@@ -116,6 +145,7 @@ class Windows:
             series=series.to(device),
             ids=self.ids.to(device),
             is_target=self.is_target.to(device),
+            floor=self.floor.to(device, series.dtype),
             known=self.known.to(device),
             absent=self.absent.to(device),
             clock=None if self.clock is None else self.clock.to(device),
@@ -131,6 +161,7 @@ class Windows:
             series=self.series[seen],
             ids=self.ids[seen],
             is_target=self.is_target[seen],
+            floor=self.floor[seen],
         )
 
     def in_units(self, standardised: Tensor) -> Tensor:
@@ -143,24 +174,54 @@ class Windows:
 
     def batch(self, origins: Tensor, variates: Tensor | None = None) -> Batch:
         """Copy out the windows at `origins`, for all variates or some."""
-        length = self.lookback + self.horizon
-        starts = origins.to(self.series.device) - self.lookback
-        every_window = self.series.unfold(1, length, 1).transpose(0, 1)
-        if variates is None:
-            cut = every_window.index_select(0, starts).mT
-            ids, is_target = self.ids, self.is_target
-        else:
-            cut = every_window[starts[:, None], variates].mT
-            ids, is_target = self.ids[variates], self.is_target[variates]
+        # Looking at origins that are on a GPU would make the host wait for it.
+        earliest = int(origins.min()) if origins.device.type == "cpu" and len(origins) else self.origins.start
+        padding = max(self.lookback - earliest, 0)
+        origins = origins.to(self.series.device)
+        cut = self._cut_padded if padding else self._cut
+        chosen = slice(None) if variates is None else variates
+
+        values = cut(origins, variates)
+        target = values[:, self.lookback :].masked_fill(~self.is_target[chosen], torch.nan)
+        if self.end < self.rows:
+            beyond = self._rows_at(origins)[:, self.lookback :, None] >= self.end
+            target = target.masked_fill(beyond, torch.nan)
         return Batch(
-            history=cut[:, : self.lookback],
-            ids=ids,
-            clock=None if self.clock is None else self.clock.unfold(0, length, 1)[starts],
-            covariates=every_window[starts[:, None], self.known].mT if len(self.known) else None,
-            target=cut[:, self.lookback :].masked_fill(~is_target, torch.nan),
-            complete=self.complete,
+            history=values[:, : self.lookback],
+            ids=self.ids[chosen],
+            clock=self._clock_at(origins),
+            covariates=cut(origins, self.known) if len(self.known) else None,
+            target=target,
+            complete=self.complete and not padding,
             absent=self.absent if variates is None and len(self.absent) else None,
+            floor=self.floor[chosen],
         )
+
+    def _rows_at(self, origins: Tensor) -> Tensor:
+        """(windows, lookback + horizon), and negative before the first row."""
+        return origins[:, None] + torch.arange(-self.lookback, self.horizon, device=origins.device)
+
+    def _cut(self, origins: Tensor, variates: Tensor | None) -> Tensor:
+        """(windows, lookback + horizon, variates)."""
+        every_window = self.series.unfold(1, self.lookback + self.horizon, 1).transpose(0, 1)
+        starts = origins - self.lookback
+        if variates is None:
+            return every_window.index_select(0, starts).mT
+        return every_window[starts[:, None], variates].mT
+
+    def _cut_padded(self, origins: Tensor, variates: Tensor | None) -> Tensor:
+        """The same cell by cell, which is slower, for windows that may start before the first row."""
+        if variates is None:
+            variates = torch.arange(self.variates, device=origins.device)
+        rows = self._rows_at(origins)[:, None]
+        return self.series[variates[:, None], rows.clamp(min=0)].masked_fill_(rows < 0, torch.nan).mT
+
+    def _clock_at(self, origins: Tensor) -> Tensor | None:
+        """Before the first row, the clock runs back in even steps. Those rows hold no values, so that will do."""
+        if self.clock is None:
+            return None
+        rows = self._rows_at(origins)
+        return self.clock[rows.clamp(min=0)] + rows.clamp(max=0) * round(step_seconds(self.table.step or "D"))
 
     def batches(self, origins: range | Tensor, tokens: int | None = None) -> Iterator[Batch]:
         """Every window at `origins`, in order, a few at a time. A window costs `tokens`, or one for each variate."""

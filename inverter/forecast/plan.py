@@ -23,8 +23,8 @@ def _origin_of_plan(windows: Windows) -> int:
     observed = ~windows.series.isnan()
     rows_with_targets = observed[windows.is_target].any(dim=0).nonzero()
     origin = int(rows_with_targets[-1]) + 1 if len(rows_with_targets) else 0
-    if origin < windows.lookback:
-        raise InverterError(f"The model looks back {windows.lookback} rows, and the data has {origin} before its plan.")
+    if not origin:
+        raise InverterError(f"The data holds no value of {quoted(windows.targets)} to forecast from.")
     for variate in windows.known.tolist():
         given = int(observed[variate, origin : origin + windows.horizon].sum())
         if given < windows.horizon:
@@ -39,7 +39,7 @@ def _origin_of_plan(windows: Windows) -> int:
 
 def _check_lookback(windows: Windows, origin: int) -> None:
     """Name the targets that have no value to forecast from, and those whose last value is old."""
-    history = windows.series[:, origin - windows.lookback : origin].T
+    history = windows.series[:, max(origin - windows.lookback, 0) : origin].T
     targets = windows.targets
     is_empty = pd.Series(history.isnan().all(dim=0).numpy(), windows.names)[targets]
     ages = pd.Series(steps_since_observed(history[None]).flatten().numpy(), windows.names)[targets]

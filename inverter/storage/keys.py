@@ -100,6 +100,7 @@ def _write_tensors(fitted: Fitted, baselines: Baselines) -> Tensors:
         tensors |= {f"attributes.{block}.{name}": array for name, array in layer.read_arrays().items()}
     tensors |= {key: getattr(network, name) for key, name in COLUMN_TENSORS.items()}
     tensors |= {"schema.mean": torch.tensor(schema.mean), "schema.scale": torch.tensor(schema.scale)}
+    tensors["schema.never_negative"] = torch.tensor(schema.never_negative)
     tensors["baselines.ridge"] = baselines.ridge
     if fitted.intervals is not None:
         tensors |= {"intervals.growth": fitted.intervals.growth, "intervals.widths": fitted.intervals.widths}
@@ -121,6 +122,7 @@ def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
         step=metadata["schema"]["step"],
         spacing=metadata["schema"]["spacing"],
         zone=metadata["schema"]["zone"],
+        never_negative=tensors["schema.never_negative"].numpy(),
     )
     network = ColumnModel(model, schema, metadata["calendar"] and _read_calendar(metadata["calendar"]))
     for key, name in COLUMN_TENSORS.items():

@@ -5,6 +5,8 @@ A migration works on keys and tensors alone, so that no change elsewhere in the 
 
 from collections.abc import Callable
 
+import torch
+
 from inverter.storage.keys import Contents, Json, Tensors
 
 FORMAT_VERSION = 2
@@ -75,6 +77,7 @@ def _tensors_of_format_1(old: Contents) -> Tensors:
     tensors |= {
         "schema.mean": old.tensors["columns.mean"],
         "schema.scale": old.tensors["columns.scale"],
+        "schema.never_negative": torch.zeros(len(ids), dtype=torch.bool),  # not known, so nothing is floored
         "columns.identities": old.tensors["network.identities"][ids],
         "columns.cycles": old.tensors["network.cycles"][ids],
         "columns.has_cycle": old.tensors["network.has_cycle"][ids],

@@ -56,6 +56,7 @@ def _table_shapes(contents: Contents) -> Shapes:
     shapes: Shapes = {
         "schema.mean": (columns,),
         "schema.scale": (columns,),
+        "schema.never_negative": (columns + 1,),
         "columns.identities": (columns + 1, dim),
         "columns.cycles": (columns + 1, slots),
         "columns.has_cycle": (columns + 1,),

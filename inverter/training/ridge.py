@@ -9,7 +9,7 @@ from torch import Tensor
 
 from inverter.data.calendar import Calendar
 from inverter.data.split import Split
-from inverter.data.windows import Windows
+from inverter.data.windows import Batch, Windows
 from inverter.forecast.baselines import last_season
 from inverter.model.standardise import fill_gaps, standardise
 
@@ -73,6 +73,7 @@ class Ridge:
 
 def fit_ridge(windows: Windows, split: Split, calendar: Calendar | None = None) -> Ridge:
     """On the training part, with the penalty that is best on the validation part or else on the last training rows."""
+    windows = windows.shortened()
     tuning = split if split.validation else _tuning_split(split, windows)
     cycles = mean_cycles(windows, tuning, calendar)
     training = Moments.of(_pairs(windows, tuning, "train", calendar, cycles))
@@ -95,9 +96,10 @@ def mean_cycles(windows: Windows, split: Split, calendar: Calendar | None) -> Te
     """(variates, slots): the mean standardised value at each point of the cycle, over the training part."""
     if calendar is None:
         return torch.zeros(windows.variates, 0)
+    windows = windows.shortened()
     total = torch.zeros(calendar.slots, windows.variates, dtype=torch.float64)
     count = torch.zeros(calendar.slots, dtype=torch.int64)
-    for batch in windows.batches(_origins(windows, split, "train")):
+    for batch in _batches(windows, split, "train"):
         assert batch.clock is not None
         slots = calendar.slot(batch.clock[:, : windows.lookback]).flatten()
         total.index_add_(0, slots, standardise(batch.history).series.mT.flatten(0, 1))
@@ -113,15 +115,16 @@ def _tuning_split(split: Split, windows: Windows) -> Split:
     return Split(split.train - set_aside, set_aside, split.test)
 
 
-def _origins(windows: Windows, split: Split, part: str) -> Tensor:
-    return windows.sample(split.origins(part, windows.lookback, windows.horizon), SAMPLES)
+def _batches(windows: Windows, split: Split, part: str) -> Iterator[Batch]:
+    windows = windows.part(split, part)
+    return windows.batches(windows.sample(windows.origins, SAMPLES))
 
 
 def _pairs(
     windows: Windows, split: Split, part: str, calendar: Calendar | None, cycles: Tensor
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Histories and targets, each centred on the history's mean and without its cycle."""
-    for batch in windows.batches(_origins(windows, split, part)):
+    for batch in _batches(windows, split, part):
         window = standardise(batch.history)
         history = window.series * window.scale
         target = fill_gaps(batch.target) - window.mean

@@ -229,8 +229,8 @@ def calibrate(fitted: Fitted, windows: Windows) -> Fitted:
     split = fitted.span.split
     if not split.validation:
         return fitted
-    origins = split.origins("validation", windows.lookback, windows.horizon)
-    intervals = calibrate_intervals(fitted.network, windows, origins, fitted.intervals)
+    held_out = windows.part(split, "validation")
+    intervals = calibrate_intervals(fitted.network, held_out, held_out.origins, fitted.intervals)
     detector = calibrate_detector(fitted.network, windows, split, fitted.detector)
     return replace(fitted, intervals=intervals, detector=detector)
 
@@ -254,10 +254,10 @@ def score(fitted: Fitted, windows: Windows) -> Fitted:
 def score_split(fitted: Fitted, windows: Windows, split: Split, level: float = DEFAULT_LEVEL) -> Scores:
     """The scores on the test part of any split."""
     baselines = fitted.require_baselines()
-    origins = split.origins("test", windows.lookback, windows.horizon)
-    if not origins:
+    windows = windows.part(split, "test")
+    if not windows.origins:
         raise InverterError(
-            f"Scoring needs {windows.horizon} test rows with {windows.lookback} rows before them, and the data has "
-            f"{split.test} test rows among {windows.rows}. Add rows, or give another split."
+            f"Scoring needs {windows.horizon} test rows with {windows.model_lookback} rows before them, and the data "
+            f"has {split.test} test rows among {windows.rows}. Add rows, or give another split."
         )
-    return score_windows(fitted.network, fitted.intervals, baselines, windows, origins, level)
+    return score_windows(fitted.network, fitted.intervals, baselines, windows, windows.origins, level)

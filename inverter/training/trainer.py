@@ -51,10 +51,10 @@ class Trainer:
             log.info(f"{name} uses the order of its tokens, and gets the columns in this one: {columns}.")
 
         self.network, self.training, self.processes = network.train(), training, processes
-        self.windows = windows.to(processes.device)
+        windows = windows.to(processes.device)
+        self.windows, self.validation = windows.part(split, "train"), windows.part(split, "validation")
         self.precision = choose_precision(training.precision, processes.device)
-        self.origins = split.origins("train", windows.lookback, windows.horizon)
-        self.held_out = split.origins("validation", windows.lookback, windows.horizon)
+        self.origins, self.held_out = self.windows.origins, self.validation.origins
         self.sampler = Sampler(self.windows, self.origins, training, processes.count)
 
         self.steps, self.steps_taken = training.epochs * self.sampler.steps, 0
@@ -139,8 +139,8 @@ class Trainer:
         """Measure the averaged weights, and remember them if they are the best so far."""
         average = self.average.network()
         average.set_order(self.network.order if epoch else self.first_order)
-        origins = self.windows.sample(self.held_out, VALIDATION_TOKENS)
-        validation = validate(average, self.windows, origins, self.processes)
+        origins = self.validation.sample(self.held_out, VALIDATION_TOKENS)
+        validation = validate(average, self.validation, origins, self.processes)
         if validation.mse < self.best_mse:  # never true of NaN
             self.best_weights = copy.deepcopy(average.state_dict())
             self.best_mse, self.best_epoch = validation.mse, epoch

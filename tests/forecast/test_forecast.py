@@ -97,14 +97,16 @@ def test_a_missing_plan_is_an_error(shop):
         informed.forecast(data[["load"]])
 
 
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [(waves(10), "24 rows, and the data has 10"), (waves().iloc[::2], "step")],
-    ids=["short", "other step"],
-)
-def test_data_that_the_model_cannot_use_is_refused(forecaster, data, message):
-    with pytest.raises(InverterError, match=message):
-        forecaster.forecast(data)
+def test_data_of_another_step_is_refused(forecaster):
+    with pytest.raises(InverterError, match="step"):
+        forecaster.forecast(waves().iloc[::2])
+
+
+@pytest.mark.parametrize("rows", [3, 10, 23])
+def test_a_history_shorter_than_the_lookback_is_one_with_gaps_before_it(forecaster, rows):
+    blanked = waves()
+    blanked.iloc[:-rows] = np.nan
+    assert_frame_equal(forecaster.forecast(waves()[-rows:], level=90), forecaster.forecast(blanked, level=90))
 
 
 def test_intervals_nest_and_cover_about_their_level():

@@ -78,6 +78,9 @@ def calibrate_detector(
 
 def _fit_detector(network: ColumnModel, windows: Windows, split: Split) -> Detector | None:
     """None if there are too few rows. No row is scored by a state that was fitted on it."""
+    windows = windows.shortened()
+    if split.train <= windows.lookback or split.learned - windows.lookback < FEWEST_SCORES:
+        return None
     constant, judged = _sort_columns(windows, split)
 
     # The rows around the end of the training part. Forecasting is the costly part, so it gets fewer of them.

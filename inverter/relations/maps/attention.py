@@ -26,7 +26,11 @@ MOST_INFLUENCE_VARIATES = 1024
 
 def choose_origins(network: ColumnModel, windows: Windows, at: object) -> Tensor:
     """The window that ends at `at` or, without one, a fixed random sample of the windows that hold values."""
-    variates, lookback = windows.variates, windows.lookback
+    variates, lookback = windows.variates, windows.model_lookback
+    if windows.rows < lookback:
+        raise InverterError(
+            f"A map needs the {lookback} rows that the model looks back, and the data has {windows.rows}."
+        )
     tokens = network.count_tokens(windows)
     count = max(TOKENS // tokens, FEWEST_WINDOWS)
     if network.model.map_kind == "influence":
@@ -58,7 +62,7 @@ def mean_map_rows(network: ColumnModel, windows: Windows, origins: Tensor, block
     if not is_whole or not -depth <= block < depth:
         raise InverterError(f"{option('block')} must be from 0 to {depth - 1}, or -1 for the last, got {block!r}.")
     with evaluating(network):
-        maps = [network.map_rows(batch, ROWS_AT_ONCE) for batch in network.batches(windows, origins)]
+        maps = [network.map_rows(batch, ROWS_AT_ONCE) for batch in network.batches(windows.shortened(), origins)]
     rows_left = windows.variates
     while rows_left:
         with evaluating(network):  # left before each yield, so that the caller keeps its gradient mode

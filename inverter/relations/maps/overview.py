@@ -41,7 +41,7 @@ class Overview:
         order = cluster_order(attention.div(attention.sum(axis=1), axis=0).fillna(0))
 
         series = windows.series[shown[names.get_indexer(pd.Index(order))]]
-        past = series.unfold(1, windows.lookback, 1)[:, origins - windows.lookback]
+        past = series.unfold(1, windows.model_lookback, 1)[:, origins - windows.model_lookback]
         future = series.unfold(1, windows.horizon, 1)[:, origins]
         return cls(order, attention.loc[order, order].to_numpy(), _pearson(past), _pearson(future), len(origins))
 
