@@ -24,6 +24,7 @@ from inverter.relations.anomalies.alarms import find_alarms
 from inverter.relations.maps.table import relation_table
 from inverter.storage.model_file import read_model, write_model
 from inverter.training import Fitted, Training, calibrate, initialise, prepare, score, train
+from inverter.training.choices import Outline
 from inverter.training.interrupts import holding_interrupts
 from inverter.training.processes import is_main_process, launch
 from inverter.training.stages import score_split
@@ -34,31 +35,35 @@ Data = PathLike | pd.DataFrame | Any  # or anything that converts to an array
 
 
 def fit(
-    model: "InvertedModel | Forecaster",
+    model: "Attention | InvertedModel | Outline | Forecaster",
     data: Data,
     *,
+    horizon: int | None = None,
+    lookback: int | None = None,
     training: Training | None = None,
     reading: Reading | None = None,
     save_to: PathLike | None = None,
 ) -> "Forecaster":
     """Train on a table, and score the result on its last rows. `model` and the random state are left as they were.
 
-    >>> from inverter import Training, fit, invert
+    >>> from inverter import Training, fit
     >>> from inverter.data.synthetic import two_groups
     >>> data, quick = two_groups(600), Training(epochs=1, max_batches=2)
-    >>> forecaster = fit(invert(lookback=24, horizon=6), data[:500], training=quick)
+    >>> forecaster = fit("auto", data[:500], horizon=6, training=quick)
     >>> fit(forecaster, data.assign(c=data["a1"] ** 2), training=quick)  # newer rows, and a new column
-    Forecaster(attention=full, lookback=24, horizon=6, columns=11)
+    Forecaster(attention=full, lookback=168, horizon=6, columns=11)
 
     Args:
-        model: A model from `invert`. Or a Forecaster, to train on and keep all that it has learned, by column name.
+        model: "auto", or any attention that `invert` takes, to have the rest chosen from the data. Or a model from
+            `invert`. Or a Forecaster, to train on and keep all that it has learned, by column name.
         data: A path, a DataFrame or a (time, variates) array.
+        horizon: Time steps to forecast. A model or a Forecaster has its own.
+        lookback: The most rows of history that any part of the model sees. By default, chosen.
         training: The split, the targets, the known covariates and how to train.
         reading: Overrides for how the data is read.
         save_to: A file to save the model in as soon as it is trained, and again with its scores.
     """
-    if not isinstance(model, InvertedModel | Forecaster):
-        raise InverterError(f"fit takes the model that invert() returns, or a Forecaster, got {type(model).__name__}.")
+    model = _starting_point(model, horizon, lookback)
     if save_to is not None and is_main_process():
         require_writable(save_to)
     training, reading = training or Training(), reading or Reading()
@@ -281,6 +286,28 @@ class Forecaster:
             f"Forecaster(attention={self.model.attention_name}, lookback={network.lookback}, "
             f"horizon={network.horizon}, columns={len(self.fitted.schema.names)})"
         )
+
+
+def _starting_point(
+    model: Attention | InvertedModel | Outline | Forecaster, horizon: int | None, lookback: int | None
+) -> InvertedModel | Outline | Forecaster:
+    if isinstance(model, Outline):
+        return model
+    if isinstance(model, InvertedModel | Forecaster):
+        shape = (model.model if isinstance(model, Forecaster) else model).architecture
+        if horizon not in (None, shape.horizon) or lookback not in (None, shape.lookback):
+            raise InverterError(
+                f"This model has its own lookback of {shape.lookback} and horizon of {shape.horizon}. Leave those "
+                'out, or fit "auto" or an attention in its place.'
+            )
+        return model
+    if not isinstance(model, str) and not callable(model):
+        raise InverterError(
+            f'fit takes "auto", an attention, a model from invert() or a Forecaster, got {type(model).__name__}.'
+        )
+    if horizon is None:
+        raise InverterError('Say how many steps to forecast, as in fit("auto", data, horizon=12).')
+    return Outline(model, horizon, lookback)
 
 
 def _carry_over(trained: Reading, given: Reading) -> Reading:

@@ -7,6 +7,7 @@ import torch
 from inverter import Training, fit, invert
 
 LOOKBACK, HORIZON = 24, 6
+PUBLISHED = "0.7,0.1,0.2"
 # Enough to learn `sawteeth()`.
 LEARNING = {"epochs": 4, "max_batches": 50, "batch_size": 16, "learning_rate": 1e-2}
 
@@ -30,5 +31,5 @@ def sawteeth(rows=1200):
 def quick_fit(data, attention="full", *, model=None, reading=None, **training):
     torch.manual_seed(0)
     shape = {"lookback": LOOKBACK, "horizon": HORIZON, "dim": 16, "heads": 2, "depth": 1} | (model or {})
-    settings = Training(**{"epochs": 2, "max_batches": 6, "accelerator": "cpu"} | training)
+    settings = Training(**{"split": PUBLISHED, "epochs": 2, "max_batches": 6, "accelerator": "cpu"} | training)
     return fit(invert(attention, **shape), data, training=settings, reading=reading)

@@ -168,7 +168,7 @@ def test_column_names_stay_text(run, tmp_path):
         ("fit absent.csv --out new", "absent.csv"),
         ("fit data.csv --out data.csv", "overwritten"),
         ("fit data.csv --out no/new", "folder"),
-        ("fit data.csv --out new --horizon 96", "need 960 rows"),
+        ("fit data.csv --out new --horizon 96 --split 0.7,0.1,0.2", "need 960 rows"),
         ("fit data.csv --out new --attention flash", "flash"),
         ("fit data.csv --out new --attention absent:layer", "absent"),
         ("fit data.csv --out new --split 0.5,0.5", "0.5,0.5"),

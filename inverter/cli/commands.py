@@ -17,11 +17,11 @@ from inverter.data import Reading
 from inverter.errors import InverterError
 from inverter.forecaster import Forecaster, load
 from inverter.forecaster import fit as fit_forecaster
-from inverter.model import InvertedModel, invert
+from inverter.model import invert
 from inverter.relations import compare_with_labels, take_labels
 from inverter.relations import events as find_events
-from inverter.seeding import seeded
 from inverter.training import Training
+from inverter.training.choices import AUTO, Outline
 from inverter.training.processes import is_main_process
 
 log = logging.getLogger("inverter")
@@ -29,10 +29,9 @@ log = logging.getLogger("inverter")
 
 def _flags_of_invert() -> type:
     """invert()'s keyword arguments with their help, as a class that cyclopts makes flags of."""
-    defaults = {"lookback": 96, "horizon": 24}
     keywords = [each for each in inspect.signature(invert).parameters.values() if each.kind is each.KEYWORD_ONLY]
-    parameters = [each for each in keywords if each.name != "call"]  # which is code, and so given by name
-    fields = [(each.name, each.annotation, defaults.get(each.name, each.default)) for each in parameters]
+    elsewhere = ("call", "lookback", "horizon")  # the commands declare these themselves
+    fields = [(each.name, each.annotation, each.default) for each in keywords if each.name not in elsewhere]
     flags = make_dataclass("Architecture", fields, frozen=True, kw_only=True)
     flags.__doc__ = invert.__doc__
     flags.__module__ = __name__  # or cyclopts takes it for a type of the standard library, and for one value
@@ -56,36 +55,44 @@ Accelerator = Annotated[
 ]
 ReadingFlags = Annotated[Reading, Parameter(name="*", group="Reading the table")]
 
+Lookback = Annotated[
+    int | None, Parameter(help="The most rows of history that the model sees. By default, chosen.", group="Model")
+]
+ModelFlags = Annotated[Architecture | None, Parameter(name="*", group="Model")]
+
 AS_FOUND, DEFAULT_RECIPE = Reading(), Training()
+DEFAULT_HORIZON = 24
 
 
 def fit(
     data: Data,
     /,
     *,
+    horizon: Annotated[int | None, Parameter(help=f"Time steps to forecast. By default, {DEFAULT_HORIZON}.")] = None,
     out: Annotated[
         Path | None, Parameter(help="The model file to write. By default, a new one named after the data.")
     ] = None,
     earlier: Annotated[
         Path | None, Parameter(name="--from", help="A model file to train on, keeping all that it has learned.")
     ] = None,
-    attention: Annotated[str | None, Parameter(help=f"{', '.join(NAMES)} or module:factory. By default, full.")] = None,
+    attention: Annotated[
+        str | None, Parameter(help=f"auto, the default, {', '.join(NAMES)} or module:factory.")
+    ] = None,
     call: Call = None,
     json: Json = False,
-    architecture: Annotated[Architecture | None, Parameter(name="*", group="Model")] = None,
+    lookback: Lookback = None,
+    architecture: ModelFlags = None,
     training: Annotated[Training, Parameter(name="*", group="Training")] = DEFAULT_RECIPE,
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Train a model, save it, and score it on the test part beside the baselines."""
     out = out or unused_name(data.name.split(".")[0] or "model", ".safetensors")
     check_outputs([data, earlier], out)
-    if earlier is not None and architecture is not None:
+    if earlier is not None and (architecture, lookback, horizon) != (None, None, None):
         raise InverterError("With --from, the lookback, the horizon and the sizes are that model's. Leave them out.")
-    start: InvertedModel | Forecaster
+    start: Outline | Forecaster
     if earlier is None:
-        with seeded(seed=training.seed):
-            layer = resolve_attention(attention or "full")
-            start = invert(layer, call=resolve_call(call), **asdict(architecture or Architecture()))
+        start = _outline(attention, call, DEFAULT_HORIZON if horizon is None else horizon, lookback, architecture)
     else:
         start = _open(earlier, attention, call)
     forecaster = fit_forecaster(start, data, training=training, reading=reading, save_to=out)
@@ -216,8 +223,15 @@ def export(
     log.info(f"Wrote {out}.")
 
 
+def _outline(
+    attention: str | None, call: str | None, horizon: int, lookback: int | None, architecture: Architecture | None
+) -> Outline:
+    layer = AUTO if attention is None or attention == AUTO else resolve_attention(attention)
+    return Outline(layer, horizon, lookback, {"call": resolve_call(call), **asdict(architecture or Architecture())})
+
+
 def _open(model: Path, attention: str | None, call: str | None) -> Forecaster:
-    layer = None if attention is None else resolve_attention(attention)
+    layer = None if attention is None or attention == AUTO else resolve_attention(attention)
     return load(model, layer, call=resolve_call(call))
 
 

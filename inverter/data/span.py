@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import pandas as pd
 from torch import Tensor
 
-from inverter.data.split import Split
+from inverter.data.split import ChosenSplit, Split
 from inverter.data.windows import Windows
 from inverter.errors import InverterError, option
 
 log = logging.getLogger("inverter")
+
+FEWEST_HELD_OUT = 2  # rows in a part
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Span:
                 f"The model learned from times up to {pd.Timestamp(self.times.last_validated, unit='s')}, and the data "
                 f"has none later. To score these rows all the same, give {option('split', '0,0,1')}."
             )
-        return Split(learned, 0, windows.rows - learned)
+        return type(self.split)(learned, 0, windows.rows - learned)
 
     def _held_out_by_count(self, rows: int) -> Split:
         if rows == self.rows and self.split.test:
@@ -73,7 +75,7 @@ class Span:
         if not test:
             raise InverterError(f"{reason}, and the model learned from its whole table. {remedy}")
         log.warning(f"{reason}, so only the last {test} are scored. {remedy}")
-        return Split(rows - test, 0, test)
+        return type(self.split)(rows - test, 0, test)
 
     def split_for_training_on(self, windows: Windows, split: Split) -> Split:
         """`split`, unless it would validate on rows that were trained on, or test on rows that were learned from.
@@ -88,9 +90,12 @@ class Span:
 
         rows = sum(split)
         later = max(rows - learned, 0)
-        validation, test = (later * part // rows for part in (split.validation, split.test))
-        validation, test = (part if part >= windows.horizon else 0 for part in (validation, test))
-        moved = Split(rows - validation - test, validation, test)
+        if isinstance(split, ChosenSplit):  # the refit learns from all of them in the end, so most may be held out
+            validation = test = min(split.test, later // 3) if later >= 3 * FEWEST_HELD_OUT else 0
+        else:
+            shares = (later * part // rows for part in (split.validation, split.test))
+            validation, test = (part if part >= windows.horizon else 0 for part in shares)
+        moved = type(split)(rows - validation - test, validation, test)
         log.warning(
             f"The first {min(learned, rows):,} rows are no later than those that the model has learned from, so they "
             "can't judge it. "

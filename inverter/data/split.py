@@ -11,6 +11,12 @@ log = logging.getLogger("inverter")
 
 SplitSpec = str | Sequence[float]
 
+FEWEST_ROWS = 8
+HELD_OUT_SHARE = 0.15  # of the rows, for each of the validation and test parts
+SEVERAL_ORIGINS = 12
+# The origins of a held-out part. More would only slow the scoring, and push the training rows into the past.
+MOST_ORIGINS, ORIGINS_WHEN_WIDE, MOST_TOKENS = 2048, 64, 2**17
+
 
 class Split(NamedTuple):
     """Row counts, from the top. The validation and test parts may be empty."""
@@ -32,6 +38,30 @@ class Split(NamedTuple):
         """The first forecast row of every window whose horizon lies in `part`. Lookbacks may reach the part before."""
         rows = self.rows(part)
         return range(max(rows.start, lookback), rows.stop - horizon + 1)
+
+
+class ChosenSplit(Split):
+    """A split that nobody asked for, and so one that must serve data of any length."""
+
+    def origins(self, part: str, lookback: int, horizon: int) -> range:
+        """Several in a part of any size, since histories may be padded, and `Windows.part` cuts horizons at its end."""
+        rows = self.rows(part)
+        start = max(rows.start, min(lookback, len(rows) // 4), 1)
+        return range(start, min(max(rows.stop - horizon + 1, start + SEVERAL_ORIGINS), rows.stop))
+
+
+def choose_split(rows: int, variates: int, horizon: int) -> ChosenSplit:
+    """The last rows test, as many before them validate, and at least half train.
+
+    >>> choose_split(24, 1, horizon=12), choose_split(50_000, 7, horizon=24)
+    (ChosenSplit(train=12, validation=6, test=6), ChosenSplit(train=45858, validation=2071, test=2071))
+    """
+    if rows < FEWEST_ROWS:
+        raise InverterError(f"A fit needs {FEWEST_ROWS} rows, and the data has {rows}. Add rows.")
+    most_origins = min(max(MOST_TOKENS // variates, ORIGINS_WHEN_WIDE), MOST_ORIGINS)
+    origins = min(max(int(HELD_OUT_SHARE * rows) - horizon + 1, SEVERAL_ORIGINS), most_origins)
+    held_out = min(origins + horizon - 1, rows // 4)
+    return ChosenSplit(rows - 2 * held_out, held_out, held_out)
 
 
 def parse_split(spec: SplitSpec) -> tuple[float, ...]:

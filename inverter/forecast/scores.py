@@ -32,7 +32,7 @@ class Scores:
 
     >>> scores = forecaster.scores
     >>> scores.windows, list(scores.baselines), scores.mse < scores.baselines["last"].mse
-    (115, ['last', 'seasonal', 'linear'], True)
+    (85, ['last', 'seasonal', 'linear'], True)
 
     Attributes:
         mse: The mean squared error on the standardised scale, as papers report it.

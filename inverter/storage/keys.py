@@ -13,7 +13,7 @@ from inverter.data import Reading
 from inverter.data.calendar import Calendar
 from inverter.data.schema import Schema
 from inverter.data.span import Span, Times
-from inverter.data.split import Split, parse_split
+from inverter.data.split import ChosenSplit, Split, parse_split
 from inverter.forecast.baselines import Baselines
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals
@@ -37,6 +37,7 @@ READING = ("time", "missing", "separator", "decimal", "encoding", "header", "dat
 TRAINING = (
     *("split", "target", "known", "epochs", "max_batches", "batch_size", "learning_rate", "loss"),
     *("variate_share", "identities", "calendar", "seed", "accelerator", "devices", "precision", "compile", "progress"),
+    "prior",
 )
 # The key of each tensor that is learned beside the inverted model's, and its name in a ColumnModel.
 COLUMN_TENSORS = {
@@ -81,6 +82,8 @@ def to_contents(fitted: Fitted) -> Contents:
             "zone": schema.zone,
         },
         "calendar": network.calendar and _write_calendar(network.calendar),
+        "seasons": fitted.seasons,
+        "context": fitted.context,
         "span": _write_span(fitted.span),
         "reading": _pick(fitted.reading, READING),
         "training": fitted.training and _write_training(fitted.training),
@@ -134,6 +137,8 @@ def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
         reading=Reading(**{key: metadata["reading"][key] for key in READING}),
         training=metadata["training"] and Training(**{key: metadata["training"][key] for key in TRAINING}),
         release=metadata["release"],
+        seasons=tuple(map(float, metadata["seasons"])),
+        context=metadata["context"],
         baselines=Baselines(ridge=tensors["baselines.ridge"], period=metadata["baselines"]["seasonal_period"]),
         history=tuple(Validation(mse=epoch["mse"], windows=epoch["windows"]) for epoch in metadata["history"]),
         intervals=metadata["intervals"] and _read_intervals(contents),
@@ -147,7 +152,7 @@ def _pick(settings: object, keys: tuple[str, ...]) -> Json:
 
 
 def _write_training(training: Training) -> Json:
-    split = training.split if isinstance(training.split, str) else parse_split(training.split)
+    split = training.split if isinstance(training.split, str | None) else parse_split(training.split)
     return _pick(training, TRAINING) | {"split": split, "accelerator": str(training.accelerator)}
 
 
@@ -162,6 +167,7 @@ def _read_calendar(saved: Json) -> Calendar:
 def _write_span(span: Span) -> Json:
     split, times = span.split, span.times
     saved: Json = {"rows": span.rows, "train": split.train, "validation": split.validation, "test": split.test}
+    saved["chosen"] = isinstance(split, ChosenSplit)
     saved["times"] = times and {
         "first": times.first,
         "last_trained": times.last_trained,
@@ -171,10 +177,10 @@ def _write_span(span: Span) -> Json:
 
 
 def _read_span(saved: Json) -> Span:
-    times = saved["times"]
+    times, kind = saved["times"], ChosenSplit if saved["chosen"] else Split
     return Span(
         rows=saved["rows"],
-        split=Split(train=saved["train"], validation=saved["validation"], test=saved["test"]),
+        split=kind(train=saved["train"], validation=saved["validation"], test=saved["test"]),
         times=times and Times(times["first"], times["last_trained"], times["last_validated"]),
     )
 

@@ -3,7 +3,10 @@
 The tensors are bounded by the file's length, and the stated sizes by nothing.
 """
 
+import math
+
 from inverter.forecast.intervals import LEVELS
+from inverter.model.architecture import MAX_STEPS
 from inverter.relations.anomalies.calibration import RATES
 from inverter.storage.keys import Contents
 
@@ -21,6 +24,10 @@ def check_sizes(contents: Contents) -> None:
         raise ValueError(f"it states a depth of {architecture['depth']}, and holds {len(blocks)} blocks")
     if architecture["heads"] > max(architecture["dim"], MOST_HEADS):
         raise ValueError(f"it states {architecture['heads']} heads at a width of {architecture['dim']}")
+    if not isinstance(metadata["context"], int) or not architecture["lookback"] <= metadata["context"] <= MAX_STEPS:
+        raise ValueError(f"it states a context of {metadata['context']} rows")
+    if len(metadata["seasons"]) > 2 or not all(2 <= season < math.inf for season in metadata["seasons"]):
+        raise ValueError(f"it states the seasons {metadata['seasons']}")
     if not 1 <= metadata["baselines"]["seasonal_period"] <= architecture["lookback"]:
         raise ValueError("its season doesn't fit its lookback")
 

@@ -12,7 +12,8 @@
 """
 
 from inverter.training.fitted import Fitted
+from inverter.training.preparation import prepare
 from inverter.training.settings import Training
-from inverter.training.stages import calibrate, initialise, prepare, score, train
+from inverter.training.stages import calibrate, initialise, score, train
 
 __all__ = ["Fitted", "Training", "calibrate", "initialise", "prepare", "score", "train"]

@@ -28,7 +28,7 @@ class Fitted:
 
     >>> fitted = forecaster.fitted
     >>> fitted.schema.names[:2], fitted.span.split, fitted.training.epochs
-    (('a1', 'a2'), Split(train=420, validation=60, test=120), 0)
+    (('a1', 'a2'), ChosenSplit(train=420, validation=90, test=90), 0)
 
     Attributes:
         network: The inverted model, with what is learned for each column.
@@ -37,6 +37,8 @@ class Fitted:
         reading: The overrides that the data was read with.
         training: The settings of the last fit. None for a file of format 1, which doesn't hold them.
         release: The version of inverter that made the last fit.
+        seasons: The table's periods in steps: none, one or two, the shorter first.
+        context: How many rows of history the prior sees. At least the lookback.
         baselines: From `initialise`.
         history: From `train`: each epoch's validation error.
         intervals: From `calibrate`. None without a validation part.
@@ -50,6 +52,8 @@ class Fitted:
     reading: Reading
     training: Training | None
     release: str
+    seasons: tuple[float, ...]
+    context: int
     baselines: Baselines | None = None
     history: tuple[Validation, ...] = ()
     intervals: Intervals | None = None

@@ -37,7 +37,7 @@ def initialise_network(
     rest = _without_effects(windows, effects)
     plain = fit_ridge(rest, split) if len(windows.known) else baseline
     # A trained model has never seen a series without its cycle, and could get used to one only by training.
-    can_adapt = training.epochs > 0 or not trained
+    can_adapt = training.epochs != 0 or not trained
     seasonal = plain
     if training.calendar and model.architecture.normalize and can_adapt:
         seasonal = _choose_calendar(rest, split, plain)

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from inverter.data.calendar import Calendar
-from inverter.data.split import Split
+from inverter.data.split import ChosenSplit, Split
 from inverter.data.windows import Batch, Windows
 from inverter.forecast.baselines import last_season
 from inverter.model.standardise import fill_gaps, standardise
 
 PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
+HEAVY_PENALTIES = (1.0, 10.0)  # for the few windows that a chosen split may leave
 SAMPLES = 100_000  # variate windows
 TUNING_SHARE = 1 / 8  # of the training rows, to choose on where there is no validation part
 
@@ -81,9 +82,10 @@ def fit_ridge(windows: Windows, split: Split, calendar: Calendar | None = None) 
         return Ridge(training.solve(max(PENALTIES)), calendar, cycles, math.inf, training, validation=None)
 
     validation = Moments.of(_pairs(windows, tuning, "validation", calendar, cycles))
-    weights = {penalty: training.solve(penalty) for penalty in PENALTIES}
+    penalties = PENALTIES + HEAVY_PENALTIES if isinstance(split, ChosenSplit) else PENALTIES
+    weights = {penalty: training.solve(penalty) for penalty in penalties}
     errors = {penalty: validation.error(weight) for penalty, weight in weights.items()}
-    penalty = min(PENALTIES, key=errors.__getitem__)
+    penalty = min(penalties, key=errors.__getitem__)
     weight = weights[penalty]
     if tuning != split:  # the rows that were set aside are training rows too
         cycles = mean_cycles(windows, split, calendar)
@@ -112,7 +114,7 @@ def _tuning_split(split: Split, windows: Windows) -> Split:
     set_aside = max(int(TUNING_SHARE * split.train), windows.horizon)
     if split.train - set_aside < windows.lookback + windows.horizon:
         return split
-    return Split(split.train - set_aside, set_aside, split.test)
+    return type(split)(split.train - set_aside, set_aside, split.test)
 
 
 def _batches(windows: Windows, split: Split, part: str) -> Iterator[Batch]:

@@ -22,14 +22,16 @@ class Training:
     ('price',)
     """
 
-    split: SplitSpec = "0.7,0.1,0.2"
-    """Training, validation and test parts: three fractions, or row counts from the top. The last two may be 0."""
+    split: SplitSpec | None = None
+    """Training, validation and test parts: three fractions, or row counts from the top. The last two may be 0.
+    By default they are chosen, and once it is scored the model is refitted on all rows."""
     target: tuple[str, ...] = ()
     """A column to forecast; the others are then inputs only. By default, every column."""
     known: tuple[str, ...] = ()
     """A column whose future is known in advance, such as a holiday flag or a planned price."""
-    epochs: int = 10
-    """The most rounds of training; the best on validation is kept. With 0, a new model is the linear one."""
+    epochs: int | None = None
+    """The most rounds of training; the best on validation is kept. With 0, a new model is the linear one.
+    By default, chosen from the amount of data."""
     max_batches: int = 150
     """The most batches in an epoch. Neighbouring windows nearly coincide, so long data needs no full pass."""
     batch_size: int | None = None
@@ -44,8 +46,10 @@ class Training:
     """Learn one vector for each column name."""
     calendar: bool = True
     """Learn a daily, weekly or yearly cycle for each column, if that lowers the validation error."""
+    prior: bool = True
+    """Start from the pretrained prior, which the network then corrects. Without it, the network forecasts alone."""
     seed: int = 0
-    """Fixes the batches and the dropout and, on the command line, the first weights."""
+    """Fixes the batches, the dropout and, unless you built the model yourself, the first weights."""
     accelerator: str = "auto"
     """Where to train: cpu, cuda, cuda:N or mps. 'auto' takes a GPU if one starts."""
     devices: int = 1
@@ -58,7 +62,8 @@ class Training:
     """Show a progress bar on standard error."""
 
     def __post_init__(self) -> None:
-        parse_split(self.split)
+        if self.split is not None:
+            parse_split(self.split)
         for name in ("target", "known"):
             object.__setattr__(self, name, as_strings(getattr(self, name)))
         self._check_numbers()
@@ -70,6 +75,8 @@ class Training:
 
     def _check_numbers(self) -> None:
         for name, minimum in (("epochs", 0), ("max_batches", 1), ("devices", 1), ("seed", 0)):
+            if name == "epochs" and self.epochs is None:
+                continue
             require_count(option(name), getattr(self, name), minimum)
             object.__setattr__(self, name, int(getattr(self, name)))  # torch takes no numpy integer as a seed
         if self.seed >= 2**63:

@@ -1,142 +1,25 @@
-"""The five stages of a fit. Each can be called alone, and returns a new record without changing the one it gets."""
+"""The stages after `prepare`. Each can be called alone, and returns a new record without changing the one it gets."""
 
 import copy
-import logging
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 
-from inverter.data import Reading, Table, read_table
-from inverter.data.schema import UNSEEN, Schema
-from inverter.data.span import Span
-from inverter.data.split import Split, split_for_training
+from inverter.data.split import Split
 from inverter.data.windows import Windows
 from inverter.errors import InverterError
 from inverter.forecast.baselines import Baselines
-from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import calibrate_intervals
 from inverter.forecast.scores import DEFAULT_LEVEL, Scores, score_windows
-from inverter.model import InvertedModel
 from inverter.relations.anomalies.calibration import calibrate_detector
 from inverter.seeding import seeded
 from inverter.training.fitted import Fitted
-from inverter.training.initialisation import initialise_columns, initialise_network, is_trained
+from inverter.training.initialisation import initialise_columns, initialise_network
 from inverter.training.interrupts import Interrupt
 from inverter.training.processes import Processes, launch
 from inverter.training.ridge import Ridge, fit_ridge
 from inverter.training.settings import Training
 from inverter.training.trainer import Trainer
-from inverter.version import __version__
-
-log = logging.getLogger("inverter")
-
-WIDE = 2048  # variates, above which exact attention is most of a fit's time
-
-
-def prepare(
-    start: InvertedModel | Fitted, table: Table, training: Training, reading: Reading | None = None
-) -> tuple[Fitted, Windows]:
-    """Split the rows, scale the columns, and begin the record with a copy of the model on the CPU.
-
-    >>> fitted, windows = prepare(forecaster.fitted, forecaster.read(data.assign(c=0.5)), Training())
-    >>> fitted.schema.names[-2:], windows
-    (('b5', 'c'), Windows(rows=600, variates=11, lookback=24, horizon=6))
-
-    Args:
-        start: A model from `invert`, or an earlier record, all of which is kept.
-        table: The data, from `read_table`.
-        training: The settings of this stage and the later ones.
-        reading: The overrides that `table` was read with, to carry over to later tables.
-    """
-    if not isinstance(start, InvertedModel | Fitted):
-        raise InverterError(f"prepare takes a model from invert(), or forecaster.fitted, got {type(start).__name__}.")
-    reading = reading or Reading()
-    table = read_table(table, reading)  # a Table comes back as it is
-    if isinstance(start, Fitted):
-        fitted, windows = _prepare_training_on(start, table, training, reading)
-    else:
-        fitted, windows = _prepare_first_fit(start, table, training, reading)
-    _require_targets(windows, fitted.span.split)
-    if windows.variates > WIDE and fitted.network.model.attention_name in ("full", "naive", "xformers"):
-        log.info(f"At {windows.variates} variates, the 'latent' attention is much faster than this one.")
-    return fitted, windows
-
-
-def _prepare_first_fit(
-    model: InvertedModel, table: Table, training: Training, reading: Reading
-) -> tuple[Fitted, Windows]:
-    lookback, horizon = model.architecture.lookback, model.architecture.horizon
-    split = split_for_training(training.split, len(table.values), lookback, horizon)
-    schema = Schema.empty().with_columns(table, split).with_roles(training.target, training.known)
-    windows = Windows.of(table, schema, lookback, horizon)
-
-    model = copy.deepcopy(model).cpu()  # `initialise` works in float64, which not every device has
-    if model.built_in and model.head.weight.element_size() < 4:
-        model.float()  # Adam's steps vanish in half precision
-    if is_trained(model):
-        log.warning(
-            "This model is trained already, but holds nothing about any column. If it came from a Forecaster, pass "
-            "that instead, which keeps each column's identity and cycle too."
-        )
-    network = ColumnModel(model, schema, calendar=None).eval()
-    if network.order == "auto":  # the guard sorts by identity, which would reshuffle the columns at every step
-        network.set_order("given")
-    return Fitted(network, schema, Span.of(windows, split), reading, training, __version__), windows
-
-
-def _prepare_training_on(earlier: Fitted, table: Table, training: Training, reading: Reading) -> tuple[Fitted, Windows]:
-    if earlier.network.calendar is not None and table.times is None:
-        raise InverterError("The model has learned cycles of the calendar, and the data has no times. Add them.")
-    if earlier.training is not None:
-        # The words as they were given, since in a long table they also stand for the columns of a new series.
-        known = dict.fromkeys([*earlier.training.known, *training.known])
-        training = replace(training, target=training.target or earlier.training.target, known=tuple(known))
-
-    lookback, horizon = earlier.network.lookback, earlier.network.horizon
-    split = split_for_training(training.split, len(table.values), lookback, horizon)
-    schema = earlier.schema.with_columns(table, split).with_roles(training.target, training.known)
-    windows = Windows.of(table, schema, lookback, horizon)
-    shares_columns = any(id != UNSEEN for id in earlier.schema.ids_of(table.names))
-    if shares_columns:  # other columns' rows are new, whatever their times
-        split = earlier.span.split_for_training_on(windows, split)
-
-    network = earlier.network.extended(schema)
-    if earlier.training is None:  # format 1, in which nobody chose to sort; `train` tries the table's order
-        network.set_order("auto")
-
-    fitted = replace(
-        earlier,
-        network=network,
-        schema=schema,
-        span=Span.of(windows, split, earlier.span),
-        reading=reading,
-        training=training,
-        release=__version__,
-        history=(),
-        intervals=earlier.intervals and earlier.intervals.extended(schema),
-        scores=None,
-    )
-    return fitted, windows
-
-
-def _require_targets(windows: Windows, split: Split) -> None:
-    """Each part that isn't empty needs a target value with an earlier one within a lookback of it."""
-    lookback, horizon = windows.lookback, windows.horizon
-    observed = ~windows.series[windows.is_target].isnan()
-    values_before = F.pad(observed.cumsum(dim=1, dtype=torch.int32), (1, 0))  # (targets, rows + 1)
-    for part in Split._fields:
-        origins = split.origins(part, lookback, horizon)
-        if not origins:
-            continue
-        first, end = origins.start, origins.stop
-        in_lookback = values_before[:, first:end] - values_before[:, first - lookback : end - lookback]
-        in_horizon = values_before[:, first + horizon : end + horizon] - values_before[:, first:end]
-        if not ((in_lookback > 0) & (in_horizon > 0)).any():
-            raise InverterError(
-                f"The {part} part, from {windows.table.index(first, first + 1)[0]}, has no target "
-                "values to forecast. Change the split, or cut the empty stretch from the data."
-            )
 
 
 def _require_prepared(fitted: Fitted, windows: Windows) -> None:
@@ -194,6 +77,7 @@ def train(
 ) -> Fitted:
     """Train a copy of the network on the training part, and keep the epoch that is best on the validation part.
 
+    >>> from inverter.training import prepare
     >>> fitted, windows = prepare(forecaster.fitted, forecaster.read(data), Training(epochs=2, max_batches=2))
     >>> len(train(fitted, windows).history)
     2
@@ -239,7 +123,7 @@ def score(fitted: Fitted, windows: Windows) -> Fitted:
     """Measure the errors on the test part, beside the baselines'. Without one, there are no scores.
 
     >>> score(forecaster.fitted, forecaster.match(data)).scores.windows
-    115
+    85
 
     Args:
         fitted: The record from `initialise` or any later stage.

@@ -17,6 +17,7 @@ from inverter.devices import autocast, choose_precision, deterministic
 from inverter.errors import InverterError, cause, option
 from inverter.forecast.column_model import ColumnModel
 from inverter.model.network import evaluating
+from inverter.training.choices import choose_epochs
 from inverter.training.fitted import Validation
 from inverter.training.initialisation import is_trained
 from inverter.training.interrupts import Interrupt
@@ -57,7 +58,8 @@ class Trainer:
         self.origins, self.held_out = self.windows.origins, self.validation.origins
         self.sampler = Sampler(self.windows, self.origins, training, processes.count)
 
-        self.steps, self.steps_taken = training.epochs * self.sampler.steps, 0
+        self.epochs = choose_epochs(windows, split) if training.epochs is None else training.epochs
+        self.steps, self.steps_taken = self.epochs * self.sampler.steps, 0
         network.identities.requires_grad_(training.identities)
         self.optimiser, self.scheduler = make_optimiser(network, self.sampler.learning_rate, self.steps)
         self.average = WeightAverage(network, self.steps)
@@ -88,7 +90,7 @@ class Trainer:
 
     def _run_epochs(self, bar: Progress, interrupt: Interrupt) -> bool:
         """Whether they ran to their end."""
-        epochs, task = self.training.epochs, bar.add_task("Training", total=self.steps)
+        epochs, task = self.epochs, bar.add_task("Training", total=self.steps)
         if self.held_out and is_trained(self.network.model):  # so that training on can't make it worse
             log.info(f"Before training: validation MSE {self._validate(epoch=0).mse:.4f}")
         for epoch in range(1, epochs + 1):

@@ -9,14 +9,14 @@ from pandas.testing import assert_frame_equal
 from inverter import InverterError, Reading, Training, fit, load
 from inverter.data.split import Split
 from inverter.relations import blamed_names
-from tests.quick import LEARNING, quick_fit, sawteeth, waves
+from tests.quick import LEARNING, PUBLISHED, quick_fit, sawteeth, waves
 from tests.storage.released import FIXTURES, LAYERS, plant
 
 STILL = {"epochs": 1, "max_batches": 2, "learning_rate": 1e-12}
 
 
 def train_on(forecaster, data, **settings):
-    return fit(forecaster, data, training=Training(**{"accelerator": "cpu"} | STILL | settings))
+    return fit(forecaster, data, training=Training(**{"split": PUBLISHED, "accelerator": "cpu"} | STILL | settings))
 
 
 def offices(rows=1200):

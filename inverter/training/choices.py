@@ -1,0 +1,79 @@
+"""The rules for whatever the user leaves open: the lookback, the prior's context, the attention and the epochs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from inverter.adapt import Attention
+from inverter.data import Table
+from inverter.data.split import ChosenSplit, Split
+from inverter.data.windows import Windows
+from inverter.errors import option, require_count
+from inverter.model import InvertedModel, invert
+from inverter.seeding import building_device, seeded
+
+AUTO = "auto"
+WIDE = 2048  # variates, above which exact attention is most of a fit's time
+SHORTEST_LOOKBACK, LONGEST_LOOKBACK = 96, 336
+SHORTEST_CONTEXT, LONGEST_CONTEXT, SEASONS_IN_CONTEXT = 512, 2048, 4
+FEWEST_WINDOWS = 100  # over all targets; fewer would only be learned by heart
+FEWEST_EPOCHS, MOST_EPOCHS, ORIGINS_TO_SEE = 10, 30, 40_000
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A model that is still to be built, once the table shows what suits it."""
+
+    attention: Attention
+    horizon: int
+    lookback: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)  # more arguments for invert()
+
+    def __post_init__(self) -> None:
+        require_count(option("horizon"), self.horizon)
+        if self.lookback is not None:
+            require_count(option("lookback"), self.lookback)
+
+    @property
+    def chooses_attention(self) -> bool:
+        return isinstance(self.attention, str) and self.attention == AUTO
+
+    def build(self, table: Table, split: Split, seasons: tuple[float, ...], seed: int) -> InvertedModel:
+        attention = choose_attention(len(table.names)) if self.chooses_attention else self.attention
+        lookback = self.lookback or choose_lookback(split, self.horizon, seasons)
+        with seeded(building_device(), seed):
+            return invert(attention, lookback=lookback, horizon=self.horizon, **self.options)
+
+
+def choose_attention(variates: int) -> str:
+    return "latent" if variates > WIDE else "full"
+
+
+def choose_lookback(split: Split, horizon: int, seasons: tuple[float, ...]) -> int:
+    """Two horizons, and each season that isn't too long, as far as that leaves most rows to be forecast in training."""
+    lengths = [math.ceil(season) for season in seasons if season <= LONGEST_LOOKBACK]
+    wanted = min(max(SHORTEST_LOOKBACK, 2 * horizon, *lengths), LONGEST_LOOKBACK)
+    # On short data, a whole season is worth more than a few more windows.
+    room = max([split.train // 3, *(length for length in lengths if length <= split.train // 2)])
+    if not isinstance(split, ChosenSplit):  # its windows are whole
+        room = min(room, split.train - horizon)
+    return max(min(wanted, room), 1)
+
+
+def choose_context(rows: int, seasons: tuple[float, ...]) -> int:
+    """How many rows the prior sees. It has nothing to learn from this table, so it may see them all."""
+    wanted = max(math.ceil(SEASONS_IN_CONTEXT * max(seasons, default=0)), SHORTEST_CONTEXT)
+    return min(wanted, LONGEST_CONTEXT, rows)
+
+
+def choose_epochs(windows: Windows, split: Split) -> int:
+    """The most epochs. Short data gets more of them, since each is only a few steps."""
+    if not isinstance(split, ChosenSplit):  # the published protocol's recipe
+        return FEWEST_EPOCHS
+    origins = len(windows.part(split, "train").origins)
+    if origins * int(windows.is_target.sum()) < FEWEST_WINDOWS:
+        return 0
+    if not split.validation:  # nothing would stop a long run in time
+        return FEWEST_EPOCHS
+    return min(max(ORIGINS_TO_SEE // origins, FEWEST_EPOCHS), MOST_EPOCHS)
