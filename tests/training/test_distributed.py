@@ -39,6 +39,6 @@ def test_two_processes_match_one_count_each_window_once_and_write_one_file(launc
     assert json.loads(done.stdout)["mse"] == pytest.approx(json.loads(capsys.readouterr().out)["mse"], rel=1e-4)
     assert [path.name for path in (tmp_path / "two").iterdir()] == ["model"]
     one, two = load(tmp_path / "one"), load(tmp_path / "two" / "model")
-    assert [epoch.windows for epoch in two.fitted.history] == [55, 55]
+    assert [epoch.windows for epoch in two.fitted.history] == [85, 85]
     assert [epoch.mse for epoch in two.fitted.history] == pytest.approx([e.mse for e in one.fitted.history], rel=1e-4)
     pd.testing.assert_frame_equal(two.forecast(data), one.forecast(data), rtol=1e-4)
