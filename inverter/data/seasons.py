@@ -84,10 +84,8 @@ def _seasons_in(series: np.ndarray, least_strength: float) -> tuple[float, ...]:
     is_peak = (strength >= around[:-2]) & (strength >= around[2:]) & (strength >= least_strength)
     peaks = dict(zip(periods[is_peak].tolist(), strength[is_peak].tolist(), strict=True))
 
-    # Neighbouring rows are far from independent. What is new in each row nearly is, so chance is measured on that.
-    news = series[:, 1:] - max(correlation[1], 0) * series[:, :-1]
-    news_correlation, columns = _autocorrelation(news), _independent_columns(news)
-    real = [period for period in peaks if _standard_errors(news_correlation, period) * columns**0.5 >= SIGNIFICANT]
+    columns = _independent_columns(series[:, 1:] - max(correlation[1], 0) * series[:, :-1])
+    real = [period for period in peaks if _standard_errors(correlation, period) * columns**0.5 >= SIGNIFICANT]
     if not real:
         return ()
     best = max(real, key=peaks.__getitem__)
@@ -122,16 +120,27 @@ def _strength(correlation: np.ndarray, lags: np.ndarray, periods: np.ndarray) ->
     return (correlation[lags] - usual) / np.maximum(1 - usual, 1e-9)
 
 
-def _standard_errors(news: np.ndarray, period: int) -> float:
-    """How far the correlations at the first multiples of `period` lie above those halfway between them."""
-    lags = np.arange(period, 2 * len(news) // 3 + 2, period)[:FEWEST_REPEATS]
-    near = np.arange(-(period // 16), period // 16 + 1)  # a smooth season shows at all of these
-    between = news[lags[:, None] - period // 2 + near].mean()
-    pairs = (len(news) - lags).sum()
-    sharp = (news[lags].mean() - between) * np.sqrt(pairs / (1 + 1 / len(near)))
-    smooth = (news[lags[:, None] + near].mean() - between) * np.sqrt(pairs * len(near) / 2)
-    memory = 1 + 2 * np.square(news[1 : period // 4 + 1]).sum()  # as in Bartlett's formula
-    return max(sharp / np.sqrt(memory), smooth / memory)
+def _standard_errors(correlation: np.ndarray, period: int) -> float:
+    """How far the correlations at the first multiples of `period` lie above those halfway between them.
+
+    Neighbouring rows are far from independent, so this is measured on what is new after a stride: a short one shows
+    a sharp season, and a long one a smooth season.
+    """
+    lags = np.arange(period, 2 * len(correlation) // 3 + 1, period)[:FEWEST_REPEATS]
+    found = []
+    for stride in {1, max(period // 32, 1), max(period // 8, 1)}:
+        gap = (_news(correlation, lags, stride) - _news(correlation, lags - period // 2, stride)).mean()
+        nearby = _news(correlation, np.arange(stride, period // 4 + 1, stride), stride)
+        memory = 1 + 2 * np.square(nearby).sum()  # as in Bartlett's formula
+        found.append(gap * np.sqrt((len(correlation) - lags).sum() / stride / memory / 2))
+    return max(found)
+
+
+def _news(correlation: np.ndarray, lags: np.ndarray, stride: int) -> np.ndarray:
+    """The autocorrelation of what the row `stride` earlier leaves unexplained."""
+    kept = np.clip(correlation[stride], 0, 1 - 1e-9)
+    around = correlation[np.abs(lags - stride)] + correlation[lags + stride]
+    return ((1 + kept**2) * correlation[lags] - kept * around) / (1 - kept**2)
 
 
 def _independent_columns(series: np.ndarray) -> float:
