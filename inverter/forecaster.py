@@ -67,6 +67,7 @@ def fit(
     if save_to is not None and is_main_process():
         require_writable(save_to)
     training, reading = training or Training(), reading or Reading()
+    reading = reading.keeping(training.known)
     if isinstance(model, Forecaster):
         table = model.read(data, reading)
         fitted, windows = prepare(model.fitted, table, training, _carry_over(model.fitted.reading, reading))
@@ -316,7 +317,7 @@ def _carry_over(trained: Reading, given: Reading) -> Reading:
         given,
         time=given.time or trained.time,
         date_order=given.date_order or trained.date_order,
-        keep=given.keep or trained.keep,
+        keep=tuple(dict.fromkeys([*trained.keep, *given.keep])),
         missing=tuple(dict.fromkeys([*given.missing, *trained.missing])),
     )
 

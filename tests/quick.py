@@ -28,6 +28,21 @@ def sawteeth(rows=1200):
     return np.arange(rows)[:, None] / [9.3, 13.7, 17.1, 21.9] % 1
 
 
+def shops(names=("north", "south", "east"), end="2023-06-30"):
+    """Long and daily. Sales fall with the square of their own price, rise by half at a fair, and stop at Christmas."""
+    days, frames = pd.date_range("2020-11-01", end), []
+    for number, name in enumerate(names):
+        random = np.random.default_rng(number)
+        price = random.uniform(0.85, 1.15, len(days))
+        event = random.choice(["", "Fair"], len(days), p=[0.9, 0.1])
+        sales = 100 * 3**number * (1 + 0.3 * (days.day_of_week == 5)) * np.linspace(1, 2, len(days))
+        sales *= np.where(event == "Fair", 1.5, 1) / price**2 * random.normal(1, 0.03, len(days))
+        sales[(days.month == 12) & (days.day == 25)] = 0
+        columns = {"day": days, "shop": name, "sales": sales, "price": price * 10 * (1 + number), "event": event}
+        frames.append(pd.DataFrame(columns))
+    return pd.concat(frames, ignore_index=True)
+
+
 def quick_fit(data, attention="full", *, model=None, reading=None, **training):
     torch.manual_seed(0)
     shape = {"lookback": LOOKBACK, "horizon": HORIZON, "dim": 16, "heads": 2, "depth": 1} | (model or {})

@@ -1,11 +1,20 @@
 """The regular numeric table that every input becomes."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas import offsets
 from pandas.tseries.frequencies import to_offset
+
+
+class ColumnKey(NamedTuple):
+    """Whose column this is, and what it holds: `north` and `price`. In a wide table, no series and the name."""
+
+    series: str
+    measure: str
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,8 @@ class Table:
         time_name: What results call their index.
         source_rows: For each row of the input, in its own order, its row here. None if they are the same.
         spacing: The step of a time column that holds numbers and not dates.
+        keys: By name, the series and the measure of each variate of a long table.
+        labels: By measure, the labels of each text column that was kept. Its values are places among them.
     """
 
     values: np.ndarray
@@ -33,6 +44,12 @@ class Table:
     time_name: str = "step"
     source_rows: np.ndarray | None = None
     spacing: float | None = None
+    keys: Mapping[str, ColumnKey] = field(default_factory=dict)
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def key(self, name: str) -> ColumnKey:
+        """The series and the measure of the variate with this name."""
+        return self.keys.get(name) or ColumnKey("", name)
 
     def index(self, start: int, stop: int) -> pd.Index:
         """The times of rows start to stop, which may lie past the end; row numbers if there are no times."""

@@ -80,7 +80,7 @@ class Windows:
         `lookback` is the inverted model's. With a `context`, the windows are that long.
         """
         rows = len(table.values)
-        table = require_step(table, schema.step, schema.spacing)
+        table = schema.conform(require_step(table, schema.step, schema.spacing))
         positions, ids = schema.arrange(table.names)
         values = table.values[:, positions]
 
@@ -95,6 +95,11 @@ class Windows:
         series = torch.full((len(ids), rows + horizon), torch.nan, dtype=torch.float64)
         series[:, :rows] = torch.from_numpy(values.T)
 
+        # No variate here uses the covariate of a series that is absent, so any other can stand in for it.
+        variates = {id: variate for variate, id in enumerate(ids)}
+        known = [variates.get(schema.ids[name]) for name in schema.known]
+        stand_in = next((variate for variate in known if variate is not None), 0)
+
         return cls(
             table=table,
             schema=schema,
@@ -108,7 +113,7 @@ class Windows:
             ids=torch.tensor(ids),
             is_target=torch.tensor(schema.is_target[ids]),
             floor=torch.from_numpy(np.where(never_negative, -mean / scale, -np.inf)),
-            known=torch.tensor([ids.index(schema.ids[name]) for name in schema.known], dtype=torch.int64),
+            known=torch.tensor([stand_in if variate is None else variate for variate in known], dtype=torch.int64),
             absent=torch.tensor(schema.absent(ids) if places else [], dtype=torch.int64),
             clock=None if table.times is None else wall_clock(table.index(0, rows + horizon), schema.zone),
             complete=bool(np.isfinite(values).all()),

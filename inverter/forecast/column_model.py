@@ -15,6 +15,7 @@ from inverter.data.names import quoted
 from inverter.data.schema import UNSEEN, Schema
 from inverter.data.windows import Batch, Windows
 from inverter.errors import InverterError
+from inverter.forecast.effects import Effect, Effects
 from inverter.forecast.places import Placed, own_rows, put_in_places, require_tokens, uses_order
 from inverter.model import InvertedModel, Standardised
 from inverter.model.architecture import Order
@@ -25,23 +26,25 @@ from inverter_variants.precision import without_autocast
 class Decomposition(NamedTuple):
     """A batch, taken apart into what the inverted model sees and what is added back to its forecast."""
 
-    window: Standardised  # without the cycle and the covariates' effect
+    window: Standardised  # without the cycle and the effects
     offset: Tensor  # (batch or 1, variates, dim), for the tokens
     cycle: Tensor | None  # (batch, variates, horizon), in the window's own scale
-    effect: Tensor | None  # (batch, horizon, variates)
+    effect: Effect
 
 
 class ColumnModel(nn.Module):
-    """Gives each column an identity, a cycle over the calendar, and an effect of each known covariate.
+    """Gives each column an identity, a cycle over the calendar, and the effects of covariates and dates.
 
     Each table is indexed by the schema's ids and starts at zero. Its first row, for unseen names, stays so.
     """
 
     known_ids: Tensor
+    known_places: Tensor
     has_cycle: Tensor
-    effects: Tensor
 
-    def __init__(self, model: InvertedModel, schema: Schema, calendar: Calendar | None) -> None:
+    def __init__(
+        self, model: InvertedModel, schema: Schema, calendar: Calendar | None, effects: Effects | None = None
+    ) -> None:
         super().__init__()
         self.model = model
         self.calendar = calendar
@@ -55,7 +58,9 @@ class ColumnModel(nn.Module):
         # A series without its cycle needs another linear path than a whole one. This is the difference.
         self.cycle_path = nn.Parameter(torch.zeros(self.horizon, self.lookback if calendar else 0))
         self.register_buffer("known_ids", known_ids, persistent=False)
-        self.register_buffer("effects", torch.zeros(ids, len(known_ids)))
+        places = torch.full((ids,), -1).index_copy(0, known_ids, torch.arange(len(known_ids)))
+        self.register_buffer("known_places", places, persistent=False)
+        self.effects = Effects(schema) if effects is None else effects
         # Lets a known covariate's token see its future too.
         self.covariate_embedding = nn.Parameter(torch.zeros(dim, self.lookback + self.horizon if schema.known else 0))
         self.to(model.head.weight.device)
@@ -103,10 +108,11 @@ class ColumnModel(nn.Module):
         return windows.to(self.device).batches(origins, self.count_tokens(windows))
 
     @torch.no_grad()
-    def extended(self, schema: Schema) -> "ColumnModel":
+    def extended(self, schema: Schema, effects: Effects | None = None) -> "ColumnModel":
         """A copy on the CPU for a schema that has grown from this one's, with zeros for whatever is new."""
-        network = ColumnModel(copy.deepcopy(self.model).cpu(), schema, self.calendar)
-        for name in ("identities", "cycles", "has_cycle", "cycle_path", "effects", "covariate_embedding"):
+        effects = self.effects.extended(schema) if effects is None else effects
+        network = ColumnModel(copy.deepcopy(self.model).cpu(), schema, self.calendar, effects)
+        for name in ("identities", "cycles", "has_cycle", "cycle_path", "covariate_embedding"):
             learned = getattr(self, name).cpu()
             corner = tuple(slice(size) for size in learned.shape)
             getattr(network, name)[corner] = learned
@@ -128,8 +134,7 @@ class ColumnModel(nn.Module):
         forecast = self.model.predict(window, offset)
         if cycle is not None:
             forecast = forecast + cycle
-        forecast = window.restore(forecast)
-        return forecast if effect is None else forecast + effect
+        return effect.restore(window.restore(forecast))
 
     def map_rows(self, batch: Batch, chunk: int) -> Iterator[Tensor]:
         """The attention maps, up to `chunk` rows at a time, as (batch, depth, rows, variates)."""
@@ -149,16 +154,13 @@ class ColumnModel(nn.Module):
             ids = torch.full_like(ids, UNSEEN)  # an identity is only ever trained together with its cycle
         offset = F.embedding(ids, self.identities, padding_idx=UNSEEN)[None]
 
-        history, effect = batch.history, None
         if batch.covariates is not None:
-            covariates = fill_gaps(batch.covariates)
-            effect = covariates.mT @ self.effects[batch.ids].to(covariates.dtype).T
-            history = history - effect[:, : self.lookback]
-            effect = effect[:, self.lookback :]
-            is_covariate = (batch.ids[:, None] == self.known_ids).to(offset.dtype)
-            offset = offset + is_covariate @ F.linear(covariates.to(offset.dtype), self.covariate_embedding)
+            plans = F.linear(fill_gaps(batch.covariates).to(offset.dtype), self.covariate_embedding)
+            offset = offset + F.pad(plans, (0, 0, 0, 1))[:, self.known_places[batch.ids]]  # -1 takes the zeros
 
-        window, cycle = self.model.standardise(history, batch.complete), None
+        effect = self.effects(batch)
+        complete = batch.complete and not self.effects.scales  # a closed step becomes a gap
+        window, cycle = self.model.standardise(effect.remove(batch.history), complete), None
         if self.calendar is not None and batch.clock is not None:
             window, cycle = self._take_out_cycle(window, self.calendar.slot(batch.clock), ids)
         return Decomposition(window, offset.to(self.model.head.weight.dtype), cycle, effect)

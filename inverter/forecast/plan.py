@@ -2,6 +2,7 @@
 
 import logging
 
+import numpy as np
 import pandas as pd
 
 from inverter.data.names import quoted
@@ -14,8 +15,11 @@ log = logging.getLogger("inverter")
 
 def forecast_origin(windows: Windows) -> int:
     """The first row to forecast: past the end or, with known covariates, the row after the last target value."""
-    origin = _origin_of_plan(windows) if len(windows.known) else windows.rows
+    has_plan = windows.schema.known or windows.schema.dropped
+    origin = _origin_of_plan(windows) if has_plan else windows.rows
     _check_lookback(windows, origin)
+    if windows.schema.known:
+        _check_plan(windows, origin)
     return origin
 
 
@@ -25,16 +29,30 @@ def _origin_of_plan(windows: Windows) -> int:
     origin = int(rows_with_targets[-1]) + 1 if len(rows_with_targets) else 0
     if not origin:
         raise InverterError(f"The data holds no value of {quoted(windows.targets)} to forecast from.")
-    for variate in windows.known.tolist():
-        given = int(observed[variate, origin : origin + windows.horizon].sum())
-        if given < windows.horizon:
-            times = windows.table.index(origin, origin + windows.horizon)
-            raise InverterError(
-                f"{windows.names[variate]!r} is known in advance, so the forecast needs its {windows.horizon} values "
-                f"from {times[0]} to {times[-1]}, and the data has {given}. "
-                "Add those rows, with the other columns empty."
-            )
     return origin
+
+
+def _check_plan(windows: Windows, origin: int) -> None:
+    """Name the future values that are missing, and refuse a forecast for which a covariate has none at all."""
+    schema, steps = windows.schema, slice(origin, origin + windows.horizon)
+    history = windows.series[:, max(origin - windows.lookback, 0) : origin]
+    is_forecast = windows.is_target & ~history.isnan().all(dim=1)
+    sources = schema.sources[windows.ids[is_forecast].numpy()]
+    times = windows.table.index(steps.start, steps.stop)
+    for role, column in zip(schema.roles, sources.T, strict=True):
+        variates = windows.known[np.unique(column[column >= 0])]
+        is_missing = windows.series[variates, steps].isnan()
+        if not is_missing.any():
+            continue
+        if is_missing.all():
+            raise InverterError(
+                f"{role.name!r} is known in advance, so the forecast needs its {windows.horizon} values "
+                f"from {times[0]} to {times[-1]}, and the data has 0. Add those rows, with the other columns empty."
+            )
+        names = [windows.names[variate] for variate in variates[is_missing.any(dim=1)].tolist()]
+        lacking = [str(time) for time in times[is_missing.any(dim=0).numpy()]]
+        filled = "taken to have no effect" if role.name in schema.labels else "filled from the nearest values"
+        log.warning(f"The plan has no value of {quoted(names)} at {quoted(lacking)}, so that is {filled}.")
 
 
 def _check_lookback(windows: Windows, origin: int) -> None:

@@ -14,6 +14,7 @@ from inverter.data.calendar import Calendar
 from inverter.data.schema import Schema
 from inverter.data.span import Span, Times
 from inverter.data.split import ChosenSplit, Split, parse_split
+from inverter.data.table import ColumnKey
 from inverter.forecast.baselines import Baselines
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals
@@ -22,6 +23,7 @@ from inverter.model import InvertedModel
 from inverter.relations.anomalies.calibration import Detector
 from inverter.relations.anomalies.evidence import AttentionTerm, ErrorTerm, NormalState, RelationTerm
 from inverter.relations.anomalies.gaussian import Gaussian
+from inverter.storage.effect_keys import EFFECT_TENSORS, read_effects, write_effects
 from inverter.training.fitted import Fitted, Validation
 from inverter.training.settings import Training
 
@@ -45,7 +47,6 @@ COLUMN_TENSORS = {
     "columns.cycles": "cycles",
     "columns.has_cycle": "has_cycle",
     "columns.cycle_path": "cycle_path",
-    "columns.effects": "effects",
     "columns.covariate_embedding": "covariate_embedding",
 }
 
@@ -80,10 +81,14 @@ def to_contents(fitted: Fitted) -> Contents:
             "step": schema.step,
             "spacing": schema.spacing,
             "zone": schema.zone,
+            "series": {name: [key.series, key.measure] for name, key in schema.keys.items()},
+            "labels": dict(schema.labels),
+            "dropped": schema.dropped,
         },
         "calendar": network.calendar and _write_calendar(network.calendar),
         "seasons": fitted.seasons,
         "context": fitted.context,
+        "effects": write_effects(network.effects),
         "span": _write_span(fitted.span),
         "reading": _pick(fitted.reading, READING),
         "training": fitted.training and _write_training(fitted.training),
@@ -102,6 +107,7 @@ def _write_tensors(fitted: Fitted, baselines: Baselines) -> Tensors:
     for block, layer in enumerate(guarded_layers(model)):
         tensors |= {f"attributes.{block}.{name}": array for name, array in layer.read_arrays().items()}
     tensors |= {key: getattr(network, name) for key, name in COLUMN_TENSORS.items()}
+    tensors |= {key: getattr(network.effects, name) for key, name in EFFECT_TENSORS.items()}
     tensors |= {"schema.mean": torch.tensor(schema.mean), "schema.scale": torch.tensor(schema.scale)}
     tensors["schema.never_negative"] = torch.tensor(schema.never_negative)
     tensors["baselines.ridge"] = baselines.ridge
@@ -125,9 +131,13 @@ def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
         step=metadata["schema"]["step"],
         spacing=metadata["schema"]["spacing"],
         zone=metadata["schema"]["zone"],
+        keys={name: ColumnKey(series, measure) for name, (series, measure) in metadata["schema"]["series"].items()},
+        labels={measure: tuple(labels) for measure, labels in metadata["schema"]["labels"].items()},
+        dropped=tuple(metadata["schema"]["dropped"]),
         never_negative=tensors["schema.never_negative"].numpy(),
     )
-    network = ColumnModel(model, schema, metadata["calendar"] and _read_calendar(metadata["calendar"]))
+    calendar = metadata["calendar"] and _read_calendar(metadata["calendar"])
+    network = ColumnModel(model, schema, calendar, read_effects(metadata["effects"], tensors, schema))
     for key, name in COLUMN_TENSORS.items():
         getattr(network, name).copy_(tensors[key])
     return Fitted(

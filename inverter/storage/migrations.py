@@ -32,7 +32,11 @@ def _from_format_1(old: Contents) -> Contents:
             "step": span["step"],
             "spacing": span["spacing"],
             "zone": span["zone"],
+            "series": {},
+            "labels": {},
+            "dropped": [],
         },
+        "effects": _effects_of_format_1(len(columns["known"])),
         "calendar": calendar and dict(zip(("name", "seconds", "slots"), calendar, strict=True)),
         "seasons": [],
         "context": old.metadata["architecture"]["lookback"],
@@ -56,6 +60,12 @@ def _structure_of_format_1(old: Contents) -> Json:
         "residual": is_foreign and "across_variates.norm.weight" not in block,
         "feedforward": is_foreign and "feedforward.norm.weight" not in block,
     }
+
+
+def _effects_of_format_1(known: int) -> Json:
+    """Each covariate had a linear effect on every column."""
+    linear = {"unit": "standard", "low": -1e30, "high": 1e30, "is_level": False}
+    return {"features": [{"role": role} | linear for role in range(known)], "dates": []}
 
 
 def _span_of_format_1(span: Json) -> Json:
@@ -83,7 +93,12 @@ def _tensors_of_format_1(old: Contents) -> Tensors:
         "columns.identities": old.tensors["network.identities"][ids],
         "columns.cycles": old.tensors["network.cycles"][ids],
         "columns.has_cycle": old.tensors["network.has_cycle"][ids],
-        "columns.effects": old.tensors["network.effects"][ids],
+        "effects.weights": old.tensors["network.effects"][ids],
+        "effects.bias": torch.zeros(len(ids)),
+        "effects.date_weights": torch.zeros(len(ids), 0),
+        "effects.days_off": torch.zeros(len(ids), 0),
+        "effects.weekday_gaps": torch.zeros(len(ids), 7),
+        "effects.is_proportional": torch.zeros(len(ids), 2, dtype=torch.bool),
         "columns.cycle_path": old.tensors["network.cycle_path"],
         "columns.covariate_embedding": old.tensors["network.plan"],
         "baselines.ridge": old.tensors["baselines.weight"],

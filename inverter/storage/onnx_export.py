@@ -68,7 +68,7 @@ class InUnits(nn.Module):
         columns = torch.randperm(variates, generator=random) % len(self.ids)
         inputs = {"history": values(self.network.lookback, columns), "columns": columns}
         inputs["history"][0, 0, 0] = torch.nan
-        if self.network.calendar is not None:
+        if self.network.calendar is not None or self.network.effects.patterns:
             inputs["time"] = torch.randint(2**31, (batch, span), generator=random)
         if len(self.known):
             inputs["known"] = values(span, self.known)
@@ -137,7 +137,7 @@ def _checked_graph(module: InUnits, schema: Schema, dynamic: bool) -> bytes:
     graph = program.model_proto
     # An input with an initializer is optional: by default, the training columns in their order.
     graph.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(module.trained, dtype=np.int64), "columns"))
-    described = {"columns": schema.names, "known": schema.known, "step": schema.step}
+    described = {"columns": schema.names, "known": schema.known, "labels": dict(schema.labels), "step": schema.step}
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in described.items()})
     content = graph.SerializeToString()
     sizes = [(1, 1), (2, 40), (1, min(module.trained, 1024))] if dynamic else [(1, module.trained), (2, module.trained)]

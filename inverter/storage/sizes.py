@@ -59,6 +59,7 @@ def _table_shapes(contents: Contents) -> Shapes:
     metadata = contents.metadata
     lookback, horizon, dim = (metadata["architecture"][size] for size in ("lookback", "horizon", "dim"))
     columns, known = len(metadata["schema"]["columns"]), len(metadata["schema"]["known"])
+    features, dates = len(metadata["effects"]["features"]), len(metadata["effects"]["dates"])
     slots = metadata["calendar"]["slots"] if metadata["calendar"] else 0
     shapes: Shapes = {
         "schema.mean": (columns,),
@@ -68,7 +69,12 @@ def _table_shapes(contents: Contents) -> Shapes:
         "columns.cycles": (columns + 1, slots),
         "columns.has_cycle": (columns + 1,),
         "columns.cycle_path": (horizon, lookback if slots else 0),
-        "columns.effects": (columns + 1, known),
+        "effects.weights": (columns + 1, features),
+        "effects.bias": (columns + 1,),
+        "effects.date_weights": (columns + 1, dates),
+        "effects.days_off": (columns + 1, dates),
+        "effects.weekday_gaps": (columns + 1, 7),
+        "effects.is_proportional": (columns + 1, 2),
         "columns.covariate_embedding": (dim, lookback + horizon if known else 0),
         "baselines.ridge": (horizon, lookback),
     }

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -12,13 +11,12 @@ from inverter.data.split import Split
 from inverter.data.windows import Windows
 from inverter.forecast.column_model import ColumnModel
 from inverter.model import InvertedModel
-from inverter.training.ridge import Moments, Ridge, fit_ridge, mean_cycles
+from inverter.training.ridge import Ridge, fit_ridge, mean_cycles
 from inverter.training.settings import Training
 
 log = logging.getLogger("inverter")
 
 CALENDAR_GAIN = 0.005  # a smaller drop in validation error is noise
-EFFECT_PENALTY = 1e-3
 
 
 def is_trained(model: InvertedModel) -> bool:
@@ -28,22 +26,20 @@ def is_trained(model: InvertedModel) -> bool:
 
 @torch.no_grad()
 def initialise_network(
-    model: InvertedModel, windows: Windows, split: Split, baseline: Ridge, training: Training
+    start: ColumnModel, windows: Windows, split: Split, baseline: Ridge, training: Training
 ) -> ColumnModel:
-    """A copy of `model` with covariate effects, a calendar if one helps and, unless it is trained, a linear path."""
-    model = copy.deepcopy(model)
+    """A copy of `start`, with a calendar if one helps and, unless it is trained, a linear path."""
+    model, effects = copy.deepcopy(start.model), copy.deepcopy(start.effects)
     trained = is_trained(model) or (model.linear_path is not None and bool(model.linear_path.any()))
-    effects = _covariate_effects(windows, split)
-    rest = _without_effects(windows, effects)
-    plain = fit_ridge(rest, split) if len(windows.known) else baseline
+    rest = effects.removed_from(windows)
+    plain = baseline if rest is windows else fit_ridge(rest, split)
     # A trained model has never seen a series without its cycle, and could get used to one only by training.
     can_adapt = training.epochs != 0 or not trained
     seasonal = plain
     if training.calendar and model.architecture.normalize and can_adapt:
         seasonal = _choose_calendar(rest, split, plain)
 
-    network = ColumnModel(model, windows.schema, seasonal.calendar)
-    network.effects[windows.ids] = effects.to(network.effects)
+    network = ColumnModel(model, windows.schema, seasonal.calendar, effects)
     _set_cycles(network, windows.ids, seasonal.cycles)
     if seasonal.calendar is not None and (trained or model.linear_path is not None):
         network.cycle_path.copy_(seasonal.weight - plain.weight)
@@ -54,16 +50,11 @@ def initialise_network(
 
 @torch.no_grad()
 def initialise_columns(network: ColumnModel, windows: Windows, split: Split) -> ColumnModel:
-    """A copy of a fitted `network`, in which whatever has no effect or cycle yet gets one from `windows`."""
+    """A copy of a fitted `network`, in which whatever has no cycle yet gets one from `windows`."""
     network = network.extended(windows.schema)
-    effects = network.effects[windows.ids].double().index_fill(0, windows.known, 0)
-    unexplained = _covariate_effects(_without_effects(windows, effects), split)
-    effects = torch.where(effects == 0, unexplained, effects)
-    network.effects[windows.ids] = effects.to(network.effects)
-
     lacking = ~network.has_cycle[windows.ids]
     if lacking.any():
-        cycles = mean_cycles(_without_effects(windows, effects), split, network.calendar)
+        cycles = mean_cycles(network.effects.removed_from(windows), split, network.calendar)
         _set_cycles(network, windows.ids[lacking], cycles[lacking])
     return network
 
@@ -93,19 +84,3 @@ def _set_linear_path(model: InvertedModel, weight: Tensor, training: Training) -
     if model.linear_path is not None or training.epochs == 0:
         model.head.weight.zero_()
         model.head.bias.zero_()
-
-
-def _covariate_effects(windows: Windows, split: Split) -> Tensor:
-    """(variates, known), by regressing changes on changes: levels would credit a covariate with any shared trend."""
-    if not len(windows.known):
-        return torch.zeros(windows.variates, 0, dtype=torch.float64)
-    changes = windows.series[:, : split.train].diff(dim=1).nan_to_num()
-    effects = Moments.of([(changes[windows.known].T, changes.T)]).solve(EFFECT_PENALTY)
-    return effects.index_fill(0, windows.known, 0)
-
-
-def _without_effects(windows: Windows, effects: Tensor) -> Windows:
-    if not len(windows.known):
-        return windows
-    covariates = windows.series[windows.known].nan_to_num()
-    return replace(windows, series=windows.series - effects @ covariates)

@@ -17,6 +17,7 @@ from inverter.errors import InverterError, option
 from inverter.forecast.column_model import ColumnModel
 from inverter.model import InvertedModel
 from inverter.training.choices import WIDE, Outline, choose_context, choose_epochs
+from inverter.training.effects import with_effects
 from inverter.training.fitted import Fitted
 from inverter.training.initialisation import is_trained
 from inverter.training.settings import Training
@@ -72,6 +73,8 @@ def _prepare_first_fit(
         context = max(choose_context(len(table.values), seasons), lookback)
     schema = Schema.empty().with_columns(table, split).with_roles(training.target, training.known)
     windows = Windows.of(table, schema, lookback, horizon)
+    windows, effects = with_effects(windows, _rows_for_effects(split, training), seasons, training.calendar)
+    schema = windows.schema
 
     model = copy.deepcopy(model).cpu()  # `initialise` works in float64, which not every device has
     if model.built_in and model.head.weight.element_size() < 4:
@@ -81,7 +84,7 @@ def _prepare_first_fit(
             "This model is trained already, but holds nothing about any column. If it came from a Forecaster, pass "
             "that instead, which keeps each column's identity and cycle too."
         )
-    network = ColumnModel(model, schema, calendar=None).eval()
+    network = ColumnModel(model, schema, calendar=None, effects=effects).eval()
     if network.order == "auto":  # the guard sorts by identity, which would reshuffle the columns at every step
         network.set_order("given")
     return Fitted(network, schema, Span.of(windows, split), reading, training, __version__, seasons, context), windows
@@ -103,7 +106,11 @@ def _prepare_training_on(earlier: Fitted, table: Table, training: Training, read
     if shares_columns:  # other columns' rows are new, whatever their times
         split = earlier.span.split_for_training_on(windows, split)
 
-    network = earlier.network.extended(schema)
+    seasons = earlier.seasons or find_seasons(table, split.train)
+    rows = _rows_for_effects(split, training)
+    windows, effects = with_effects(windows, rows, seasons, training.calendar, earlier.network.effects)
+    schema = windows.schema
+    network = earlier.network.extended(schema, effects)
     if earlier.training is None:  # format 1, in which nobody chose to sort; `train` tries the table's order
         network.set_order("auto")
 
@@ -115,7 +122,7 @@ def _prepare_training_on(earlier: Fitted, table: Table, training: Training, read
         reading=reading,
         training=training,
         release=__version__,
-        seasons=earlier.seasons or find_seasons(table, split.train),
+        seasons=seasons,
         history=(),
         intervals=earlier.intervals and earlier.intervals.extended(schema),
         scores=None,
@@ -128,6 +135,11 @@ def _split(table: Table, training: Training, lookback: int | None, horizon: int)
     if training.split is None:
         return choose_split(rows, variates, horizon)
     return split_for_training(training.split, rows, lookback or 1, horizon)  # a chosen lookback will fit the split
+
+
+def _rows_for_effects(split: Split, training: Training) -> int:
+    """Effects have folds of their own, so they take the validation rows too, unless the user set those apart."""
+    return split.learned if training.split is None else split.train
 
 
 def _require_targets(windows: Windows, split: Split) -> None:

@@ -57,7 +57,7 @@ def initialise(fitted: Fitted, windows: Windows) -> Fitted:
     if fitted.is_initialised:
         network = initialise_columns(fitted.network, windows, split)
     else:
-        network = initialise_network(fitted.network.model, windows, split, ridge, fitted.training or Training())
+        network = initialise_network(fitted.network, windows, split, ridge, fitted.training or Training())
     return replace(fitted, network=network, baselines=_best_baselines(ridge, fitted.baselines), scores=None)
 
 

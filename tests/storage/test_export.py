@@ -2,10 +2,11 @@ import json
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.adapt.layers import Plain
-from tests.quick import quick_fit, waves
+from tests.quick import quick_fit, shops, waves
 from tests.storage.released import Neighbours
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -63,6 +64,30 @@ def test_onnx_takes_the_time_the_plan_and_a_large_offset(tmp_path):
     (got,) = exported(forecaster, tmp_path).run(None, inputs)
     np.testing.assert_allclose(got[0, :, 0], forecaster.forecast(data)["heat"], rtol=0, atol=1e-3)
     assert np.isnan(got[0, :, 1]).all()
+
+
+@pytest.mark.slow
+def test_onnx_takes_each_series_own_covariates_labels_and_dates(tmp_path):
+    data = shops(end="2023-12-27")
+    forecaster = quick_fit(data, known="price,event")
+    effects = forecaster.fitted.network.effects
+    assert effects.patterns and effects.is_proportional.any(dim=0).all() and len(effects.features) > 1
+    data.loc[data["day"] > "2023-12-21", "sales"] = np.nan
+    runtime = exported(forecaster, tmp_path)
+    described = {key: json.loads(text) for key, text in runtime.get_modelmeta().custom_metadata_map.items()}
+
+    numbered = data.assign(event=data["event"].map(described["labels"]["event"].index))
+    wide = numbered.pivot(index="day", columns="shop").tail(30)
+    wide.columns = [f"{shop} {measure}" for measure, shop in wide.columns]
+    inputs = {
+        "history": wide[described["columns"]][:24].to_numpy(np.float32)[None],
+        "time": wide.index.as_unit("s").asi8[None],
+        "known": wide[described["known"]].to_numpy(np.float32)[None],
+    }
+    (got,) = runtime.run(None, inputs)
+    expected = forecaster.forecast(data)
+    got = pd.DataFrame(got[0], columns=described["columns"])[expected.columns]
+    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-2)
 
 
 class OneCount(Plain):

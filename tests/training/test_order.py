@@ -166,6 +166,7 @@ def test_places_are_held_only_for_a_layer_that_uses_order(layer, tokens):
 def test_a_covariate_and_a_target_keep_their_places():
     data = neighbours()
     first, known, leader, target = data.columns[[0, 2, 6, 7]]
+    data[target] += 0.3 * data[known]  # or the covariate would be left out
     forecaster = quick_fit(data, convolution, model=SHAPE, target=target, known=known, **LEARNING)
     assert forecaster.evaluate(data.drop(columns=first).iloc[:, ::-1]).mse < 0.45
     assert forecaster.evaluate(data.drop(columns=leader)).mse > 0.7

@@ -134,6 +134,7 @@ def test_training_is_what_beats_the_linear_model(learned):
 
 def test_each_batch_gets_fresh_variates_and_always_the_target_and_the_known():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 20)), columns=list("abcdefghijklmnopqrst"))
+    data["c"] += data["k"]
     settings = {"variate_share": 0.25, "target": "c", "known": "k"}
     windows = quick_fit(data, **settings).match(data)
     sampler = Sampler(windows, range(24, 200), Training(batch_size=8, **settings), processes=1)

@@ -33,11 +33,20 @@ def with_plan(data):
     return data
 
 
+def effect_of_offer(forecaster, data):
+    """On each column, over the steps of one forecast."""
+    plans = with_plan(data), with_plan(data)
+    for offer, plan in enumerate(plans):
+        plan.loc[plan.index[-6:], "offer"] = offer
+    return (forecaster.forecast(plans[1]) - forecaster.forecast(plans[0])).mean()
+
+
 @pytest.fixture(scope="module")
 def first():
     fitted = quick_fit(offices(), known="offer", max_batches=20, learning_rate=5e-3)
     network = fitted.fitted.network
-    assert all(part.any() for part in (network.identities, network.cycles, network.cycle_path, network.effects))
+    assert all(part.any() for part in (network.identities, network.cycles, network.cycle_path))
+    assert network.effects.weights.any()
     return fitted
 
 
@@ -86,7 +95,7 @@ def test_a_new_column_gets_all_that_the_others_have(first, tmp_path, caplog):
     assert schema.names == ("load", "heat", "drift", "offer", "annex")
     np.testing.assert_array_equal(schema.scale[:4], first.fitted.schema.scale)
     assert network.identities[5].any() and network.has_cycle[5]
-    assert float(network.effects[5]) * schema.scale[4] / schema.scale[3] == pytest.approx(7 * 90, rel=0.1)
+    assert effect_of_offer(again, data)["annex"] == pytest.approx(7 * 90, rel=0.1)
 
     caplog.clear()
     errors = again.evaluate(data).columns
@@ -138,8 +147,8 @@ def test_a_covariate_and_a_column_that_start_to_move_get_an_effect_and_a_scale()
     data = offices(2000).assign(late=1e6 * waves(2000, seed=4)["heat"])[600:]
     again = train_on(quick_fit(quiet, known="offer"), data)
     schema = again.fitted.schema
-    assert schema.scale[4] == pytest.approx(data["late"].std(), rel=0.05)
-    assert float(again.fitted.network.effects[1]) * schema.scale[0] / schema.scale[3] == pytest.approx(90, rel=0.1)
+    assert schema.scale[schema.names.index("late")] == pytest.approx(data["late"].std(), rel=0.05)
+    assert effect_of_offer(again, data)["load"] == pytest.approx(90, rel=0.1)
 
 
 @pytest.mark.parametrize("dated", [True, False])

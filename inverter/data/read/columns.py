@@ -29,7 +29,7 @@ def type_columns(
         raw.notes.append("decimal commas")
     numeric, text = {}, []
     for name in names:
-        values = reader.read(name)
+        values = reader.read(name, is_kept=name in kept)
         if values is None:
             text.append(name)
         else:

@@ -24,10 +24,10 @@ def find_id_columns(
     raw: RawTable, times: pd.Series, numeric: dict[str, np.ndarray], text: list[str], kept: list[str]
 ) -> list[str]:
     """The columns that name each row's series, but for those that are `kept`; none if the table is wide."""
-    labels = _repeating_labels(raw.frame, text + _numeric_ids(numeric))
+    labels = _repeating_labels(raw.frame, [name for name in text + _numeric_ids(numeric) if name not in kept])
     named = [name for name in labels if _is_named_as_id(name, is_text=name in text)]
     found = _ids_that_explain_repeats(times, labels, named) or _id_without_repeats(times, labels, named, numeric)
-    return [name for name in raw.frame.columns if name in found and name not in kept]
+    return [name for name in raw.frame.columns if name in found]
 
 
 def _numeric_ids(numeric: dict[str, np.ndarray]) -> list[str]:
@@ -64,11 +64,19 @@ def _ids_that_explain_repeats(times: pd.Series, labels: dict[str, np.ndarray], n
         if repeats <= 0.05 * len(times):  # so few are slips, or the hour that daylight saving repeats
             break
         repeats_left = int(keys.assign(label=labels[name]).duplicated().sum())
-        if repeats_left < 0.9 * repeats:
-            keys[len(keys.columns)] = labels[name]
+        # The first of several ids, such as the store in a grid of stores and items, leaves most repeats.
+        splits_times = len(times) - repeats_left >= 1.5 * (len(times) - repeats)
+        if repeats_left < 0.9 * repeats or splits_times:
+            keys[name] = labels[name]
             repeats = repeats_left
             ids.append(name)
-    return ids if repeats <= 0.25 * all_repeats else []
+    if repeats > 0.25 * all_repeats:
+        return []
+    for name in list(ids):  # a label that only describes its row splits times too, until the true ids are there
+        if name not in named and keys.drop(columns=name).duplicated().sum() <= repeats + 0.01 * len(times):
+            keys = keys.drop(columns=name)
+            ids.remove(name)
+    return ids
 
 
 def _id_without_repeats(

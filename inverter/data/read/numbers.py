@@ -46,8 +46,8 @@ class NumberReader:
         self.is_mark_given = reading.decimal is not None
         self.mark = reading.decimal or self._first_mark_shown(names)
 
-    def read(self, name: str) -> np.ndarray | None:
-        """The column as floats, or None if it is not numeric."""
+    def read(self, name: str, is_kept: bool = False) -> np.ndarray | None:
+        """The column as floats, or None if it is not numeric. One that is kept may be text with a 0 for no label."""
         column = self.raw.frame[name]
         if column.dtype.kind == "c":
             raise InverterError(f"Column {name!r} holds complex numbers. Give its real and imaginary parts separately.")
@@ -55,7 +55,7 @@ class NumberReader:
         if column.dtype.kind in "biuf":
             values = column.to_numpy(float, na_value=np.nan)
         elif _is_text(column):
-            values = self._parse(name, column)
+            values = self._parse(name, column, is_kept)
         if values is None or not len(self.missing_numbers):
             return values
         return np.where(np.isin(values, self.missing_numbers), np.nan, values)
@@ -76,7 +76,7 @@ class NumberReader:
         text = pc.ascii_lower(pc.utf8_trim_whitespace(text))
         return pc.if_else(pc.is_in(text, self.missing_words), _NULL, text)
 
-    def _parse(self, name: str, column: pd.Series) -> np.ndarray | None:
+    def _parse(self, name: str, column: pd.Series, is_kept: bool) -> np.ndarray | None:
         text = self._text(column)
         values = self._parse_plain(text)
         if values is None:
@@ -86,16 +86,18 @@ class NumberReader:
             values = np.where(np.isnan(ready), values, ready)
         is_word = np.isnan(values) & np.asarray(text.is_valid())
         if is_word.any():
-            return self._settle_words(name, text, values, is_word)
+            return self._settle_words(name, text, values, is_word, is_kept)
         return values
 
-    def _settle_words(self, name: str, text: pa.Array, values: np.ndarray, is_word: np.ndarray) -> np.ndarray | None:
+    def _settle_words(
+        self, name: str, text: pa.Array, values: np.ndarray, is_word: np.ndarray, is_kept: bool
+    ) -> np.ndarray | None:
         """Yes and no become 1 and 0, and a column of mostly words is text. A word among numbers is refused."""
         words, numbers = text.filter(pa.array(is_word)), values[~np.isnan(values)]
         distinct_words = pc.unique(words).to_pylist()
         if all(word in _TRUTH for word in distinct_words) and np.isin(numbers, (0, 1)).all():
             return np.where(is_word, text.to_pandas().map(_TRUTH).to_numpy(float), values)
-        if len(numbers) < len(words) and len(np.unique(numbers)) <= len(distinct_words):
+        if (is_kept or len(numbers) < len(words)) and len(np.unique(numbers)) <= len(distinct_words):
             return None
         first = is_word.argmax()
         cell = as_text(self.raw.frame[name]).iloc[first][:60]

@@ -1,6 +1,6 @@
 """What a user can say about a table when the reader's own choice is wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from inverter.data.names import as_strings
@@ -37,7 +37,7 @@ class Reading:
     sheet: str | None = None
     """The name of the sheet to read from a workbook."""
     keep: tuple[str, ...] = ()
-    """Columns to forecast although they look like row numbers or parts of a date."""
+    """Columns to use although they look like row numbers or parts of a date, or hold text."""
 
     def __post_init__(self) -> None:
         # JSON hands back lists, and Python callers write missing=-200.
@@ -53,6 +53,11 @@ class Reading:
             raise InverterError(
                 f"{option('Reading.time')} must be a column name, or several separated by commas, got {self.time!r}."
             )
+
+    def keeping(self, names: tuple[str, ...]) -> "Reading":
+        """With these columns kept too, as known covariates must be. A comma separates names, or is part of one."""
+        parts = [part for name in names for part in (name, *name.split(","))]
+        return replace(self, keep=tuple(dict.fromkeys([*self.keep, *parts])))
 
     @property
     def ignores_time(self) -> bool:

@@ -1,10 +1,12 @@
 """The steps from any input to a Table, in order."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from inverter.data.labels import number_labels
 from inverter.data.names import match_names, quoted, unique_names
 from inverter.data.read.columns import report_codes, require_numbers, type_columns, without_infinities
 from inverter.data.read.fill import fill_grid
@@ -12,11 +14,11 @@ from inverter.data.read.grid import place_numbers, place_times
 from inverter.data.read.inputs import open_input
 from inverter.data.read.long import find_id_columns, split_series
 from inverter.data.read.options import Reading
-from inverter.data.read.raw import RawTable, blank_rows
+from inverter.data.read.raw import RawTable, as_text, blank_rows
 from inverter.data.read.time_columns import find_time_columns
 from inverter.data.read.times import read_times
 from inverter.data.steps import describe_step
-from inverter.data.table import Table
+from inverter.data.table import ColumnKey, Table
 from inverter.errors import InverterError
 
 log = logging.getLogger("inverter")
@@ -65,18 +67,22 @@ def read_table(data: object, reading: Reading | None = None) -> Table:
 
     numeric, text = type_columns(raw, time_columns, kept, reading)
     ids = [] if times is None else find_id_columns(raw, times, numeric, text, kept)
-    variates = _choose_variates(raw, numeric, text, ids)
+    variates = _choose_variates(raw, numeric, [name for name in text if name not in kept], ids)
+    labels = {}
+    for name in text:
+        if name in kept:
+            variates[name], labels[name] = number_labels(as_text(raw.frame[name]))
 
     if times is None:
         table = _table_in_input_order(variates)
     else:
         table = _table_on_grid(raw, variates, times, ids, time_columns)
     _report(table, raw, time_columns, reading)
-    return table
+    return replace(table, labels=labels)
 
 
 def _kept_columns(raw: RawTable, reading: Reading) -> list[str]:
-    """The table's own spelling of the columns that the user wants forecast whatever they look like."""
+    """The table's own spelling of the columns that the user wants as variates whatever they look like."""
     names = list(raw.frame.columns)
     return [names[position] for position in match_names(reading.keep, names) if position is not None]
 
@@ -120,10 +126,12 @@ def _table_on_grid(
     raw: RawTable, variates: dict[str, np.ndarray], times: pd.Series, ids: list[str], time_columns: list[str]
 ) -> Table:
     columns, names = list(variates.values()), list(variates)
+    keys = {}
     if ids:
         series, labels = split_series(raw, ids, times)
         sensor_rows = _rows_of_each_series(series)
         names = _long_names(labels, names)
+        keys = dict(zip(names, (ColumnKey(label, measure) for label in labels for measure in variates), strict=True))
         raw.notes.append(f"long format by {quoted(ids)}")
     else:
         series = np.zeros(len(times), np.int64)
@@ -146,6 +154,7 @@ def _table_on_grid(
         time_name=_free_name(time_name, names),
         source_rows=None if ids or rows_are_unmoved else grid.rows,
         spacing=grid.spacing,
+        keys=keys,
     )
 
 

@@ -1,0 +1,71 @@
+"""The level, trend and season of a series: what a forecast follows by itself, and no effect may be credited with."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+SEASONS = 4  # on each side
+TINY = 1e-9
+
+
+class Smoother(NamedTuple):
+    """A linear filter over (..., time), so that filtering a target and its covariates alike keeps their relation."""
+
+    reach: int  # the rows on each side that set the level
+    period: int  # 1 for no season
+
+    def __call__(self, values: Tensor, weights: Tensor) -> Tensor:
+        """`weights` broadcast to the values, which must be finite. A gap has a weight of zero."""
+        season = self.season(values, weights)
+        return season + _local_line(values - season, weights, self.reach)
+
+    def season(self, values: Tensor, weights: Tensor) -> Tensor:
+        if self.period == 1:
+            return torch.zeros_like(values)
+        rest = values - _local_line(values, weights, max(self.period, self.reach))
+        return _sums_over_seasons(rest * weights, self.period) / (_sums_over_seasons(weights, self.period) + TINY)
+
+
+def noise_level(residuals: Tensor, usable: Tensor, share: float = 0.9) -> Tensor:
+    """(..., 1): the standard deviation of normal noise that has this quantile of sizes. NaN if nothing is usable."""
+    sizes = residuals.abs().masked_fill(~usable, torch.nan).sort(dim=-1).values
+    place = (share * (usable.sum(dim=-1, keepdim=True) - 1)).long().clamp(min=0)
+    return sizes.gather(-1, place) / float(torch.special.ndtri(torch.tensor((1 + share) / 2)))
+
+
+def log_offset(amounts: Tensor) -> Tensor:
+    """(..., 1), to add before taking logarithms. The more zeros there are, the less a zero should stand out."""
+    zeros = (amounts == 0).sum(dim=-1, keepdim=True) / (amounts > 0).sum(dim=-1, keepdim=True).clamp(min=1)
+    return (amounts.nanmean(dim=-1, keepdim=True) * (0.03 + zeros)).nan_to_num().clamp(min=TINY)
+
+
+def amounts_above(series: Tensor, zero: Tensor) -> Tensor:
+    """Standardised values as distances from the data's own zero, with rounding errors put back on it."""
+    amounts = series - zero
+    return amounts.masked_fill(amounts < TINY, 0)
+
+
+def _local_line(values: Tensor, weights: Tensor, reach: int) -> Tensor:
+    """A line and not a mean, since a mean lags behind a trend at both ends of the data."""
+    time = torch.arange(values.shape[-1], dtype=values.dtype) - values.shape[-1] // 2
+    total = _sums(weights, reach) + TINY
+    centre = _sums(weights * time, reach) / total
+    spread = (_sums(weights * time**2, reach) / total - centre**2).clamp(min=0)
+    # Few points give a wild slope, so they get less of it.
+    lever = (time - centre) / (spread + (0.05 * reach) ** 2)
+    weighted = values * weights
+    mean = _sums(weighted, reach) / total
+    return mean + lever * (_sums(weighted * time, reach) / total - mean * centre)
+
+
+def _sums(values: Tensor, reach: int) -> Tensor:
+    running = F.pad(values, (reach + 1, reach)).cumsum(dim=-1)
+    return running[..., 2 * reach + 1 :] - running[..., : -2 * reach - 1]
+
+
+def _sums_over_seasons(values: Tensor, period: int) -> Tensor:
+    rows = values.shape[-1]
+    by_phase = F.pad(values, (0, -rows % period)).unflatten(-1, (-1, period)).mT
+    return _sums(by_phase, SEASONS).mT.flatten(-2)[..., :rows]
