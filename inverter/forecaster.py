@@ -1,7 +1,6 @@
 """The table level: fit(), load() and the Forecaster that they return."""
 
 import logging
-import os
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,24 +9,23 @@ import torch
 
 from inverter.adapt import Attention, Call
 from inverter.data import Reading, Table, read_table
-from inverter.data.split import SplitSpec, split_rows
+from inverter.data.rereading import carry_over, read_like
+from inverter.data.split import SplitSpec
 from inverter.data.windows import Windows
 from inverter.devices import choose_device
-from inverter.errors import InverterError
 from inverter.files import PathLike, is_stream, require_writable
-from inverter.forecast.intervals import band
 from inverter.forecast.plan import forecast_origin
-from inverter.forecast.prediction import forecast_frame, predict
+from inverter.forecast.prediction import Numbers, Uncertainty, forecast_frame, predict, require_horizon
 from inverter.forecast.scores import DEFAULT_LEVEL, Scores
 from inverter.model import InvertedModel
 from inverter.relations.anomalies.alarms import find_alarms
 from inverter.relations.maps.table import relation_table
 from inverter.storage.model_file import read_model, write_model
-from inverter.training import Fitted, Training, calibrate, initialise, prepare, score, train
-from inverter.training.choices import Outline
-from inverter.training.interrupts import holding_interrupts
-from inverter.training.processes import is_main_process, launch
-from inverter.training.stages import score_split
+from inverter.training import Fitted, Training, prepare
+from inverter.training.choices import Outline, starting_point
+from inverter.training.evaluation import held_out_scores
+from inverter.training.processes import is_main_process
+from inverter.training.run import run_stages
 
 log = logging.getLogger("inverter")
 
@@ -44,7 +42,9 @@ def fit(
     reading: Reading | None = None,
     save_to: PathLike | None = None,
 ) -> "Forecaster":
-    """Train on a table, and score the result on its last rows. `model` and the random state are left as they were.
+    """Train on a table, score the result on its last rows and, unless a split is given, refit it on all rows.
+
+    `model` and the random state are left as they were.
 
     >>> from inverter import Training, fit
     >>> from inverter.data.synthetic import two_groups
@@ -61,32 +61,24 @@ def fit(
         lookback: The most rows of history that any part of the model sees. By default, chosen.
         training: The split, the targets, the known covariates and how to train.
         reading: Overrides for how the data is read.
-        save_to: A file to save the model in as soon as it is trained, and again with its scores.
+        save_to: A file to save the model in as soon as it is trained, and again at the end.
     """
-    model = _starting_point(model, horizon, lookback)
+    start = starting_point(model.fitted if isinstance(model, Forecaster) else model, horizon, lookback)
     if save_to is not None and is_main_process():
         require_writable(save_to)
     training, reading = training or Training(), reading or Reading()
     reading = reading.keeping(training.known)
     if isinstance(model, Forecaster):
-        table = model.read(data, reading)
-        fitted, windows = prepare(model.fitted, table, training, _carry_over(model.fitted.reading, reading))
+        table, reading = model.read(data, reading), carry_over(model.fitted.reading, reading)
     else:
         table = data.table if isinstance(data, Windows) else read_table(data, reading)
-        fitted, windows = prepare(model, table, training, reading)
+    fitted, windows = prepare(start, table, training, reading)
 
-    processes = launch(training, fitted.network.model.head.weight.dtype)
-    fitted = initialise(fitted, windows)
-    with holding_interrupts() as interrupt:  # Ctrl-C and SIGTERM end the training, and the rest still runs
-        fitted = train(fitted, windows, processes, interrupt)
-        fitted = calibrate(fitted, windows)
-        if save_to is not None and not is_stream(save_to):
-            Forecaster(fitted).save(save_to)  # scoring can take longer than a scheduler waits after SIGTERM
-        forecaster = Forecaster(score(fitted, windows))
+    def save(fitted: Fitted) -> None:
         if save_to is not None:
-            forecaster.save(save_to)
-        processes.meet()  # if one left early and died of a signal, its launcher would kill the one that saves
-    return forecaster
+            Forecaster(fitted).save(save_to)
+
+    return Forecaster(run_stages(fitted, windows, save, save_early=save_to is not None and not is_stream(save_to)))
 
 
 def load(path: PathLike, attention: Attention | None = None, *, call: Call | None = None) -> "Forecaster":
@@ -123,7 +115,7 @@ class Forecaster:
 
     @property
     def scores(self) -> Scores | None:
-        """The errors on the test part of the last fit. None if it had no such part, or its file holds no scores."""
+        """The errors on the test part of the last fit, before any refit. None without that part, or in an old file."""
         return self.fitted.scores
 
     @property
@@ -131,24 +123,34 @@ class Forecaster:
         """The trained network, without what was learned for each named column."""
         return self.fitted.network.model
 
-    def forecast(self, data: Data, *, level: float | None = None, reading: Reading | None = None) -> pd.DataFrame:
-        """The steps that follow the data, as future times by columns, in the data's units.
+    def forecast(
+        self,
+        data: Data,
+        *,
+        horizon: int | None = None,
+        level: Numbers = None,
+        quantiles: Numbers = None,
+        reading: Reading | None = None,
+    ) -> pd.DataFrame:
+        """The steps that follow the data, as future times by columns, in the data's units. Each is the mean.
 
-        >>> forecaster.forecast(data, level=90).filter(like="a1").columns.tolist()
-        ['a1', 'a1-lo-90', 'a1-hi-90']
+        >>> forecaster.forecast(data, level=90, quantiles=[0.1, 0.5]).filter(like="a1").columns.tolist()
+        ['a1', 'a1-lo-90', 'a1-hi-90', 'a1-q10', 'a1-q50']
 
         Args:
             data: The history, of any length. With known covariates, `horizon` more rows that hold only those.
-            level: Add the bounds of the interval that covers this percentage of values.
+            horizon: How many steps, up to those that the model was fitted for, which is the default.
+            level: Add the bounds of the interval that covers this percentage of values, or of several.
+            quantiles: Add these quantiles, such as 0.5 for the median.
             reading: Overrides for how the data is read.
         """
-        network, intervals = self.fitted.network, self.fitted.intervals
-        quantiles = () if level is None else band(level)
+        network, shown = self.fitted.network, Uncertainty.of(level, quantiles)
+        horizon = require_horizon(horizon, network.horizon)
         windows = self.match(data, reading)
-        origin = forecast_origin(windows)
+        origin = forecast_origin(replace(windows, horizon=horizon))
         batch = windows.to(network.device).batch(torch.tensor([origin]))
-        prediction = predict(network, intervals, windows, batch, quantiles)
-        return forecast_frame(prediction, windows, origin, level)
+        prediction = predict(network, self.fitted.intervals, windows, batch, shown.columns.values())
+        return forecast_frame(prediction, windows, origin, shown).iloc[:horizon]
 
     def evaluate(
         self,
@@ -164,14 +166,12 @@ class Forecaster:
         True
 
         Args:
-            data: The training table, or one with later rows.
+            data: The training table, which gives the fit's own scores, or one with later rows.
             split: Score this split's test part instead. "0,0,1" scores every row.
             level: The interval, in percent, whose coverage is measured.
             reading: Overrides for how the data is read.
         """
-        windows = self.match(data, reading)
-        parts = self.fitted.span.held_out(windows) if split is None else split_rows(split, windows.rows)
-        return score_split(self.fitted, windows, parts, level)
+        return held_out_scores(self.fitted, self.match(data, reading), split, level)
 
     def relations(
         self,
@@ -258,10 +258,7 @@ class Forecaster:
         """
         if isinstance(data, Windows):
             return data.table
-        reading, trained = reading or Reading(), self.fitted.reading
-        if not trained.ignores_time and not _may_have_time_column(data):
-            trained = replace(trained, time=None)
-        return read_table(data, _carry_over(trained, reading))
+        return read_like(self.fitted.reading, data, reading or Reading())
 
     def match(self, data: Data, reading: Reading | None = None) -> Windows:
         """Read `data` and line it up with the model. The other methods take the result too, and read nothing again.
@@ -287,42 +284,3 @@ class Forecaster:
             f"Forecaster(attention={self.model.attention_name}, lookback={network.lookback}, "
             f"horizon={network.horizon}, columns={len(self.fitted.schema.names)})"
         )
-
-
-def _starting_point(
-    model: Attention | InvertedModel | Outline | Forecaster, horizon: int | None, lookback: int | None
-) -> InvertedModel | Outline | Forecaster:
-    if isinstance(model, Outline):
-        return model
-    if isinstance(model, InvertedModel | Forecaster):
-        shape = (model.model if isinstance(model, Forecaster) else model).architecture
-        if horizon not in (None, shape.horizon) or lookback not in (None, shape.lookback):
-            raise InverterError(
-                f"This model has its own lookback of {shape.lookback} and horizon of {shape.horizon}. Leave those "
-                'out, or fit "auto" or an attention in its place.'
-            )
-        return model
-    if not isinstance(model, str) and not callable(model):
-        raise InverterError(
-            f'fit takes "auto", an attention, a model from invert() or a Forecaster, got {type(model).__name__}.'
-        )
-    if horizon is None:
-        raise InverterError('Say how many steps to forecast, as in fit("auto", data, horizon=12).')
-    return Outline(model, horizon, lookback)
-
-
-def _carry_over(trained: Reading, given: Reading) -> Reading:
-    """What the columns mean carries over from training. How a file is spelt doesn't."""
-    return replace(
-        given,
-        time=given.time or trained.time,
-        date_order=given.date_order or trained.date_order,
-        keep=tuple(dict.fromkeys([*trained.keep, *given.keep])),
-        missing=tuple(dict.fromkeys([*given.missing, *trained.missing])),
-    )
-
-
-def _may_have_time_column(data: Data) -> bool:
-    if isinstance(data, pd.DataFrame):
-        return not isinstance(data.index, pd.DatetimeIndex | pd.PeriodIndex)
-    return isinstance(data, str | os.PathLike)

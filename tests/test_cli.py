@@ -88,6 +88,23 @@ def test_forecast_prints_or_writes_the_same_csv_and_draws(run, tmp_path, forecas
     assert (tmp_path / "f.png").read_bytes().startswith(PNG)
 
 
+def test_forecast_takes_a_horizon_and_several_levels_and_quantiles_before_or_after_its_files(run):
+    flags = "--horizon 2 --level 80 95 --quantile 0.1 0.5"
+    _, out, _ = run(f"forecast model data.csv {flags} --plot f.png")
+    assert "drift,load-lo-80,load-hi-80,load-lo-95,load-hi-95,load-q10,load-q50,heat-lo-80" in out
+    assert len(table(out)) == 2
+    assert run(f"forecast {flags} model data.csv")[1] == out
+
+
+def test_forecast_fits_on_the_spot_as_fit_would_and_writes_no_model(run, tmp_path):
+    flags = "--horizon 3 --target load --epochs 1 --max-batches 2 --dim 16"
+    status, out, err = run(f"forecast data.csv {flags} --level 80")
+    assert (status, table(out).shape, len(list(tmp_path.iterdir()))) == (0, (3, 3), 2)
+    assert "Chose full attention; a lookback of 168" in err and "test windows" in err
+    run(f"fit data.csv --out new --attention auto {flags}")
+    assert run("forecast new data.csv --level 80")[1] == out
+
+
 def test_relations_has_names_on_both_axes(run):
     frame = table(run("relations model data.csv --at 2025-01-20 --block 0")[1])
     assert list(frame.index) == list(frame.columns) == ["load", "heat", "drift"]
@@ -186,6 +203,10 @@ def test_column_names_stay_text(run, tmp_path):
         ("forecast model data.csv --out f.png --plot f.png", "overwritten"),
         ("forecast model data.csv --out f.csv --plot f.doc", "png"),
         ("forecast model data.csv --out f.csv --level 100", "percentage"),
+        ("forecast model data.csv --horizon 7", "fit again with --horizon 7"),
+        ("forecast model data.csv --epochs 3", "fitted already"),
+        ("forecast data.csv", "a table and --horizon"),
+        ("forecast data.csv --horizon 3 --quantile 10", "A quantile is"),
         ("relations model data.csv --at 01/10/2025", "ISO"),
         ("demo --out .", "would overwrite"),
         ("predict model", "predict"),

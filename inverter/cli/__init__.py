@@ -24,6 +24,7 @@ app = App(
     result_action="return_value",
 )
 COMMANDS: tuple[Callable[..., None], ...] = (demo, *commands.ALL, check, bench)
+LIST_FLAGS = ("--level", "--quantile")
 for order, command in enumerate(COMMANDS):
     app.command(command, sort_key=order)
 
@@ -36,6 +37,21 @@ class Notices(logging.Handler):
         print(printable(record.getMessage()), file=sys.stderr)
 
 
+def _end_lists(arguments: Sequence[str]) -> list[str]:
+    """`--level 80 95` would swallow the file names after it, so such a flag moves to the end with its numbers."""
+    if "--" in arguments:  # which ends a list by itself
+        return list(arguments)
+    others: list[str] = []
+    lists: list[str] = []
+    in_list = False
+    for word in arguments:
+        is_first_value = in_list and lists[-1] in LIST_FLAGS
+        is_number = word.replace(".", "", 1).isdecimal()
+        in_list = word.partition("=")[0] in LIST_FLAGS or is_first_value or (in_list and is_number)
+        (lists if in_list else others).append(word)
+    return others + lists
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     log, notices = logging.getLogger("inverter"), Notices()
     level = log.level
@@ -43,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     try:
         with naming_flags():
-            app(arguments, exit_on_error=False, print_error=False)
+            app(_end_lists(sys.argv[1:] if arguments is None else arguments), exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except (InverterError, CycloptsError, ImportError) as error:  # the last names a missing extra
         log.error(f"Error: {error}")

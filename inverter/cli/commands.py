@@ -1,67 +1,44 @@
 """The commands, each a thin shell around the Python interface."""
 
-import inspect
 import logging
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, make_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
-from inverter.adapt import resolve_attention, resolve_call
 from inverter.adapt.blueprint import NAMES
+from inverter.cli.flags import (
+    AS_FOUND,
+    DEFAULT_HORIZON,
+    DEFAULT_RECIPE,
+    Accelerator,
+    Call,
+    Csv,
+    Data,
+    Json,
+    Layer,
+    Lookback,
+    Model,
+    ModelFlags,
+    Plot,
+    ReadingFlags,
+    TrainingFlags,
+    open_model,
+    outline,
+)
+from inverter.cli.forecast import forecast
 from inverter.cli.output import check_outputs, emit_scores, emit_table, report_events, unused_name
-from inverter.data import Reading
 from inverter.errors import InverterError
-from inverter.forecaster import Forecaster, load
+from inverter.forecaster import Forecaster
 from inverter.forecaster import fit as fit_forecaster
-from inverter.model import invert
 from inverter.relations import compare_with_labels, take_labels
 from inverter.relations import events as find_events
-from inverter.training import Training
-from inverter.training.choices import AUTO, Outline
+from inverter.training.choices import Outline
 from inverter.training.processes import is_main_process
 
 log = logging.getLogger("inverter")
-
-
-def _flags_of_invert() -> type:
-    """invert()'s keyword arguments with their help, as a class that cyclopts makes flags of."""
-    keywords = [each for each in inspect.signature(invert).parameters.values() if each.kind is each.KEYWORD_ONLY]
-    elsewhere = ("call", "lookback", "horizon")  # the commands declare these themselves
-    fields = [(each.name, each.annotation, each.default) for each in keywords if each.name not in elsewhere]
-    flags = make_dataclass("Architecture", fields, frozen=True, kw_only=True)
-    flags.__doc__ = invert.__doc__
-    flags.__module__ = __name__  # or cyclopts takes it for a type of the standard library, and for one value
-    return flags
-
-
-if TYPE_CHECKING:
-    Architecture = Any
-else:
-    Architecture = _flags_of_invert()
-
-Model = Annotated[Path, Parameter(help="A model file from `inverter fit`.")]
-Data = Annotated[Path, Parameter(help="A CSV, TSV, Parquet or xlsx file.")]
-Csv = Annotated[Path | None, Parameter(help="The CSV file to write. By default, standard output.")]
-Plot = Annotated[Path | None, Parameter(help="A picture to draw: PNG, SVG or PDF.")]
-Json = Annotated[bool, Parameter(help="Print the scores as one JSON object.", negative=())]
-Layer = Annotated[str | None, Parameter(help="module:factory, for a model trained with a third-party layer.")]
-Call = Annotated[str | None, Parameter(help="module:function, a call(layer, x) for a layer that needs one.")]
-Accelerator = Annotated[
-    str, Parameter(help="Where to run: cpu, cuda, cuda:N or mps. 'auto' takes a GPU if one starts.")
-]
-ReadingFlags = Annotated[Reading, Parameter(name="*", group="Reading the table")]
-
-Lookback = Annotated[
-    int | None, Parameter(help="The most rows of history that the model sees. By default, chosen.", group="Model")
-]
-ModelFlags = Annotated[Architecture | None, Parameter(name="*", group="Model")]
-
-AS_FOUND, DEFAULT_RECIPE = Reading(), Training()
-DEFAULT_HORIZON = 24
 
 
 def fit(
@@ -82,7 +59,7 @@ def fit(
     json: Json = False,
     lookback: Lookback = None,
     architecture: ModelFlags = None,
-    training: Annotated[Training, Parameter(name="*", group="Training")] = DEFAULT_RECIPE,
+    training: TrainingFlags = DEFAULT_RECIPE,
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Train a model, save it, and score it on the test part beside the baselines."""
@@ -92,9 +69,9 @@ def fit(
         raise InverterError("With --from, the lookback, the horizon and the sizes are that model's. Leave them out.")
     start: Outline | Forecaster
     if earlier is None:
-        start = _outline(attention, call, DEFAULT_HORIZON if horizon is None else horizon, lookback, architecture)
+        start = outline(attention, call, DEFAULT_HORIZON if horizon is None else horizon, lookback, architecture)
     else:
-        start = _open(earlier, attention, call)
+        start = open_model(earlier, attention, call)
     forecaster = fit_forecaster(start, data, training=training, reading=reading, save_to=out)
     if is_main_process():
         log.info(f"Wrote {out}.")
@@ -115,33 +92,8 @@ def evaluate(
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Score a model, beside the baselines, on the rows that it didn't learn from."""
-    forecaster = _open(model, attention, call).to(accelerator)
+    forecaster = open_model(model, attention, call).to(accelerator)
     emit_scores(forecaster.evaluate(data, split=split, level=level, reading=reading), json)
-
-
-def forecast(
-    model: Model,
-    data: Data,
-    /,
-    *,
-    out: Csv = None,
-    level: Annotated[float | None, Parameter(help="Add an interval with this coverage, in percent.")] = None,
-    plot: Plot = None,
-    attention: Layer = None,
-    call: Call = None,
-    accelerator: Accelerator = "auto",
-    reading: ReadingFlags = AS_FOUND,
-) -> None:
-    """Forecast past the end of the data."""
-    check_outputs([model, data], out, plot=plot)
-    forecaster = _open(model, attention, call).to(accelerator)
-    windows = forecaster.match(data, reading)
-    frame = forecaster.forecast(windows, level=level)
-    if plot is not None:
-        from inverter.plots.forecast import plot_forecast
-
-        plot_forecast(windows.table, frame, windows.lookback, level, plot)
-    emit_table(frame, out)
 
 
 def relations(
@@ -161,7 +113,7 @@ def relations(
 ) -> None:
     """Show which variates each variate draws on."""
     check_outputs([model, data], out, plot=plot)
-    forecaster = _open(model, attention, call).to(accelerator)
+    forecaster = open_model(model, attention, call).to(accelerator)
     windows = forecaster.match(data, reading)
     frame = forecaster.relations(windows, at=at, block=block, top=top)
     log.info(f"Kind of map: {frame.attrs['kind']}.")
@@ -189,7 +141,7 @@ def detect(
 ) -> None:
     """Score each row, flag the unusual ones, and name the variates to blame."""
     check_outputs([model, data, None if labels is None else Path(labels)], out, events, plot=plot)
-    forecaster = _open(model, attention, call).to(accelerator)
+    forecaster = open_model(model, attention, call).to(accelerator)
     table, truth = forecaster.read(data, reading), None
     if labels is not None:
         table, truth = take_labels(table, labels)
@@ -219,20 +171,8 @@ def export(
 ) -> None:
     """Write a model as ONNX."""
     check_outputs([model], out)
-    _open(model, attention, call).export(out)
+    open_model(model, attention, call).export(out)
     log.info(f"Wrote {out}.")
-
-
-def _outline(
-    attention: str | None, call: str | None, horizon: int, lookback: int | None, architecture: Architecture | None
-) -> Outline:
-    layer = AUTO if attention is None or attention == AUTO else resolve_attention(attention)
-    return Outline(layer, horizon, lookback, {"call": resolve_call(call), **asdict(architecture or Architecture())})
-
-
-def _open(model: Path, attention: str | None, call: str | None) -> Forecaster:
-    layer = None if attention is None or attention == AUTO else resolve_attention(attention)
-    return load(model, layer, call=resolve_call(call))
 
 
 ALL: tuple[Callable[..., None], ...] = (fit, evaluate, forecast, relations, detect, export)

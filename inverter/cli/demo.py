@@ -6,10 +6,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from inverter.cli.commands import Accelerator
+from inverter.cli.flags import Accelerator
 from inverter.cli.output import emit_table, make_folder
 from inverter.devices import choose_device
 from inverter.errors import InverterError
+from inverter.forecast.prediction import Uncertainty
 from inverter.forecaster import fit
 from inverter.model import invert
 from inverter.relations import clusters, events
@@ -54,7 +55,7 @@ def demo(
     data = forecaster.match(frame)
     forecast = forecaster.forecast(data, level=LEVEL)
     emit_table(forecast, out / "forecast.csv")
-    plot_forecast(data.table, forecast, LOOKBACK, LEVEL, out / "forecast.png")
+    plot_forecast(data.table, forecast, LOOKBACK, Uncertainty.of(LEVEL), out / "forecast.png")
 
     plot_relations(forecaster, data, out / "relations.png")
     found = clusters(forecaster.relations(data), 2)

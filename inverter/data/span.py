@@ -1,9 +1,11 @@
 """Which rows a model has learned from, so that it is never judged on them by accident."""
 
 import logging
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from inverter.data.split import ChosenSplit, Split
@@ -37,6 +39,7 @@ class Span:
     rows: int
     split: Split
     times: Times | None
+    fingerprint: float | None = None  # of the rows of a refit, by which to know that table again
 
     @classmethod
     def of(cls, windows: Windows, split: Split, earlier: "Span | None" = None) -> "Span":
@@ -51,25 +54,43 @@ class Span:
             times = Times(first, trained, validated)
         return cls(windows.rows, split, times)
 
+    def refitted(self, windows: Windows) -> "Span":
+        """Once the held-out rows of `windows` are learned from too."""
+        whole = ChosenSplit(sum(self.split), 0, 0)
+        return replace(Span.of(windows, whole, self), fingerprint=_fingerprint(windows, whole.train))
+
+    def starts(self, windows: Windows) -> bool:
+        """Whether `windows` start with the very rows that the model was refitted on."""
+        if self.fingerprint is None or windows.rows < self.split.train:
+            return False
+        return math.isclose(_fingerprint(windows, self.split.train), self.fingerprint, rel_tol=1e-9, abs_tol=1e-6)
+
+    def rows_known(self, windows: Windows) -> int | None:
+        """How many of the first rows the model may have learned from. None if there is no telling."""
+        if windows.clock is not None and self.times is not None:
+            return self.times.rows_learned(windows.clock[: windows.rows])[1]
+        return self.split.train if self.starts(windows) else None
+
     def held_out(self, windows: Windows) -> Split:
         """A split of `windows` whose test part the model hasn't learned from."""
-        if windows.clock is None or self.times is None:
+        learned = self.rows_known(windows)
+        if learned is None:
             return self._held_out_by_count(windows.rows)
-        _, learned = self.times.rows_learned(windows.clock[: windows.rows])
         is_same_table = (windows.rows, learned) == (self.rows, self.split.learned)
         if is_same_table and self.split.test:
             return self.split
         if learned == windows.rows:
+            last = f"row {learned}" if self.times is None else pd.Timestamp(self.times.last_validated, unit="s")
             raise InverterError(
-                f"The model learned from times up to {pd.Timestamp(self.times.last_validated, unit='s')}, and the data "
-                f"has none later. To score these rows all the same, give {option('split', '0,0,1')}."
+                f"The model learned from times up to {last}, and the data has none later. "
+                f"To score these rows all the same, give {option('split', '0,0,1')}."
             )
         return type(self.split)(learned, 0, windows.rows - learned)
 
     def _held_out_by_count(self, rows: int) -> Split:
         if rows == self.rows and self.split.test:
             return self.split
-        test = rows * (self.rows - self.split.learned) // self.rows
+        test = rows * (self.rows - self.split.learned) // self.rows if self.fingerprint is None else 0
         reason = "Without times, the training rows can't be told from others"
         remedy = f"If all rows are new, give {option('split', '0,0,1')}."
         if not test:
@@ -106,8 +127,17 @@ class Span:
     def _rows_learned(self, windows: Windows) -> tuple[int, int]:
         if windows.clock is not None and self.times is not None:
             return self.times.rows_learned(windows.clock[: windows.rows])
+        if self.starts(windows):
+            return self.split.train, self.split.train
         if windows.rows >= self.rows:
             log.warning("Without times, this table is taken to be that of the last fit, with any new rows at its end.")
             return self.split.train, self.split.learned
         log.warning("Without times, the model's earlier rows can't be told from others. These are taken to be new.")
         return 0, 0
+
+
+def _fingerprint(windows: Windows, rows: int) -> float:
+    """A sum in which each cell has its own weight. Unlike a hash, it survives the rounding of a trip through a CSV."""
+    by_column = windows.ids.double().sin()  # zero for unseen columns
+    by_row = torch.arange(rows, dtype=torch.float64).square().cos()
+    return float(by_column @ windows.series[:, :rows].nan_to_num() @ by_row)

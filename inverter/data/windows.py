@@ -30,6 +30,7 @@ class Batch(NamedTuple):
     complete: bool = False  # the history is known to have no gaps
     absent: Tensor | None = None  # the ids of the columns that the table lacks; None for a sample of the variates
     floor: Tensor | None = None  # (variates,): where zero lies for a column that was never negative, and else -inf
+    origins: Tensor | None = None  # (batch,): the row of each window's first forecast step
 
     def last(self, rows: int) -> "Batch":
         """The same windows with only the last `rows` of their history, as views."""
@@ -38,7 +39,9 @@ class Batch(NamedTuple):
         covariates = None if self.covariates is None else self.covariates[:, start:]
         history = self.history[:, start:]
         # Not `_replace`, whose result torch.compile loses at a graph break.
-        return Batch(history, self.ids, clock, covariates, self.target, self.complete, self.absent, self.floor)
+        return Batch(
+            history, self.ids, clock, covariates, self.target, self.complete, self.absent, self.floor, self.origins
+        )
 
     def scored_cells(self) -> Tensor:
         """Where the truth is known and the lookback isn't empty. A NaN forecast there counts as a failure."""
@@ -200,6 +203,7 @@ class Windows:
             complete=self.complete and not padding,
             absent=self.absent if variates is None and len(self.absent) else None,
             floor=self.floor[chosen],
+            origins=origins,
         )
 
     def _rows_at(self, origins: Tensor) -> Tensor:

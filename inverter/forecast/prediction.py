@@ -1,17 +1,25 @@
 """A forecast in the data's units: its numbers, and the frame that shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from inverter.data.windows import Batch, Windows
-from inverter.errors import InverterError, option
+from inverter.errors import InverterError, option, require_count
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals, band
 from inverter.model.network import evaluating
+
+Numbers = float | Iterable[float] | None
+
+LOWEST_QUANTILE = 0.0005  # the lower end of the widest band
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,40 +34,101 @@ class Prediction:
         return self.quantiles[low], self.quantiles[high]
 
 
+@dataclass(frozen=True)
+class Uncertainty:
+    """The bands and the quantiles that a forecast is to show."""
+
+    levels: tuple[float, ...] = ()  # in percent
+    quantiles: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, level: Numbers, quantiles: Numbers = None) -> "Uncertainty":
+        """From a user's arguments, each of which is none, one or several numbers."""
+        levels, quantiles = _as_tuple(level), _as_tuple(quantiles)
+        for each in levels:
+            band(each)
+        for each in quantiles:
+            if not isinstance(each, Real) or not LOWEST_QUANTILE <= float(each) <= 1 - LOWEST_QUANTILE:
+                raise InverterError(
+                    f"A quantile is a share from {LOWEST_QUANTILE} to {1 - LOWEST_QUANTILE}, such as 0.1, got {each!r}."
+                )
+        return cls(tuple(map(float, levels)), tuple(map(float, quantiles)))
+
+    @property
+    def columns(self) -> dict[str, float]:
+        """The quantile that each ending of a column's name stands for."""
+        bounds = {
+            ending: quantile
+            for level in self.levels
+            for ending, quantile in zip(band_names("", level), band(level), strict=True)
+        }
+        return bounds | {quantile_name("", quantile): quantile for quantile in self.quantiles}
+
+
+def _as_tuple(numbers: Numbers) -> tuple[Any, ...]:
+    if numbers is None:
+        return ()
+    return tuple(numbers) if isinstance(numbers, Iterable) and not isinstance(numbers, str) else (numbers,)
+
+
+def require_horizon(asked: int | None, fitted: int) -> int:
+    """The steps to forecast. More than the model's own would have no calibrated errors, so they are refused."""
+    if asked is None:
+        return fitted
+    require_count(option("horizon"), asked)
+    if asked > fitted:
+        raise InverterError(
+            f"This model forecasts up to {fitted} steps. For {asked}, fit again with {option('horizon', asked)}."
+        )
+    return int(asked)
+
+
 def predict(
-    network: ColumnModel, intervals: Intervals | None, windows: Windows, batch: Batch, quantiles: Sequence[float] = ()
+    network: ColumnModel, intervals: Intervals | None, windows: Windows, batch: Batch, quantiles: Iterable[float] = ()
 ) -> Prediction:
     """The mean and `quantiles` for a batch of `windows` that is on the network's device."""
     with evaluating(network):
         network.count_tokens(windows)  # so that a refusal names the columns
         mean = network(batch)
-    if not quantiles:
-        return Prediction(windows.in_units(mean), {})
+    rising = sorted(set(quantiles))
+    if not rising:
+        return Prediction(_floored(windows, mean), {})
     if intervals is None:
         raise InverterError(
             "This model has no intervals, because its errors were never calibrated on a validation part. "
             f"Fit it with one, as in {option('Training.split', '0.9,0.1,0')}."
         )
-    bounds = [windows.in_units(mean + offset) for offset in intervals.offsets(batch, quantiles)]
-    return Prediction(windows.in_units(mean), dict(zip(quantiles, bounds, strict=True)))
+    bounds = (_floored(windows, mean + offset) for offset in intervals.offsets(batch, rising))
+    uncrossed = accumulate(bounds, torch.maximum)
+    return Prediction(_floored(windows, mean), dict(zip(rising, uncrossed, strict=True)))
+
+
+def _floored(windows: Windows, standardised: Tensor) -> Tensor:
+    """In the data's units. The floor is applied there, since rounding would leave a value just below zero."""
+    values = windows.in_units(standardised)
+    return values.masked_fill((values <= 0) & windows.floor.isfinite().to(values.device), 0)
 
 
 def band_names(name: str, level: float) -> tuple[str, str]:
     return f"{name}-lo-{level:g}", f"{name}-hi-{level:g}"
 
 
-def forecast_frame(prediction: Prediction, windows: Windows, origin: int, level: float | None) -> pd.DataFrame:
-    """The prediction of the one window at `origin`: times by targets, and then each target's two bounds."""
+def quantile_name(name: str, quantile: float) -> str:
+    return f"{name}-q{100 * quantile:g}"
+
+
+def forecast_frame(prediction: Prediction, windows: Windows, origin: int, shown: Uncertainty) -> pd.DataFrame:
+    """The prediction of the one window at `origin`: times by targets, and then each target's bounds and quantiles."""
     times = windows.table.index(origin, origin + windows.horizon)
-    targets = windows.targets
+    targets, columns = windows.targets, shown.columns
 
     def by_target(values: Tensor) -> pd.DataFrame:
         return pd.DataFrame(values[0].cpu().numpy(), times, windows.names)[targets]
 
     mean = by_target(prediction.mean)
-    if level is None:
+    if not columns:
         return mean
-    low, high = map(by_target, prediction.interval(level))
-    side_by_side = np.stack([low, high], axis=-1).reshape(len(times), -1)
-    labels = [label for name in targets for label in band_names(name, level)]
+    quantiles = [by_target(prediction.quantiles[quantile]) for quantile in columns.values()]
+    side_by_side = np.stack(quantiles, axis=-1).reshape(len(times), -1)
+    labels = [name + ending for name in targets for ending in columns]
     return pd.concat([mean, pd.DataFrame(side_by_side, times, labels)], axis=1)

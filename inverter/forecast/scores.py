@@ -1,7 +1,8 @@
 """A model's errors beside the baselines'."""
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
@@ -43,6 +44,7 @@ class Scores:
         seasonal_period: The steps in the season that the `seasonal` baseline repeats.
         level: The interval, in percent, whose coverage was measured.
         coverage: The percentage of values inside that interval. None if the model has no intervals.
+        coverages: The same by level, for any others that were measured too.
     """
 
     mse: float
@@ -53,6 +55,7 @@ class Scores:
     seasonal_period: int
     level: float
     coverage: float | None
+    coverages: dict[float, float] = field(default_factory=dict, compare=False)
 
     @property
     def beaten_by(self) -> list[str]:
@@ -70,7 +73,7 @@ class Scores:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return asdict(self) | {"beaten_by": self.beaten_by}
+        return {key: value for key, value in asdict(self).items() if key != "coverages"} | {"beaten_by": self.beaten_by}
 
     def __str__(self) -> str:
         rows = {"model": Errors(self.mse, self.mae)} | self.baselines
@@ -92,32 +95,39 @@ def score_windows(
     windows: Windows,
     origins: range,
     level: float,
+    other_levels: Sequence[float] = (),
 ) -> Scores:
     """Forecast from each of `origins`. The model and the baselines skip the same cells."""
-    quantiles = band(level)
-    cells, covered = torch.zeros(windows.variates, dtype=torch.int64), 0
+    bands = {each: band(each) for each in (level, *other_levels)}
+    covered = dict.fromkeys(bands if intervals else (), 0)
+    quantiles = [quantile for each in covered for quantile in bands[each]]
+    windows = windows.to(network.device)
+    cells = torch.zeros(windows.variates, dtype=torch.int64)
     sums = torch.zeros(2, windows.variates, dtype=torch.float64)  # in the data's units
     baseline_sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(sums))  # standardised
 
     for batch in network.batches(windows, origins):
         scored = batch.scored_cells()
         cells += scored.sum(dim=(0, 1)).cpu()
-        for name, forecast in baselines.forecasts(batch).items():
-            baseline_sums[name] += _error_sums(forecast - batch.target, scored)
+        rivals = baselines.forecasts(windows, batch)  # each forecast in here gets a row in the table
+        for name, forecast in rivals.items():
+            baseline_sums[name] += _error_sums(forecast.maximum(windows.floor) - batch.target, scored)
 
-        prediction = predict(network, intervals, windows, batch, quantiles if intervals else ())
+        prediction = predict(network, intervals, windows, batch, quantiles)
         truth = windows.in_units(batch.target)
+        truth = truth.masked_fill((batch.target == windows.floor).to(truth.device), 0)  # exactly, as a bound may be
         scored = scored.to(truth.device)
         sums += _error_sums(prediction.mean - truth, scored)
-        if prediction.quantiles:
-            low, high = prediction.interval(level)
-            covered += int((scored & (low <= truth) & (truth <= high)).sum())
+        for each in covered:
+            low, high = prediction.interval(each)
+            covered[each] += int((scored & (low <= truth) & (truth <= high)).sum())
 
     total = int(cells.sum())
     if not total:
         raise InverterError(f"Rows {origins.start + 1} onward have no target value to score. Change the split.")
     scale = torch.from_numpy(windows.scale)
     model = _mean_errors(sums / torch.stack([scale.square(), scale]), total)
+    coverages = {each: 100 * count / total for each, count in covered.items()}
     return Scores(
         mse=model.mse,
         mae=model.mae,
@@ -126,7 +136,8 @@ def score_windows(
         columns=_errors_by_column(sums, cells, windows),
         seasonal_period=baselines.period,
         level=level,
-        coverage=100 * covered / total if intervals else None,
+        coverage=coverages.get(level),
+        coverages=coverages,
     )
 
 

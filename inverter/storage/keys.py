@@ -178,6 +178,7 @@ def _write_span(span: Span) -> Json:
     split, times = span.split, span.times
     saved: Json = {"rows": span.rows, "train": split.train, "validation": split.validation, "test": split.test}
     saved["chosen"] = isinstance(split, ChosenSplit)
+    saved["fingerprint"] = span.fingerprint
     saved["times"] = times and {
         "first": times.first,
         "last_trained": times.last_trained,
@@ -192,6 +193,7 @@ def _read_span(saved: Json) -> Span:
         rows=saved["rows"],
         split=kind(train=saved["train"], validation=saved["validation"], test=saved["test"]),
         times=times and Times(times["first"], times["last_trained"], times["last_validated"]),
+        fingerprint=saved["fingerprint"] and float(saved["fingerprint"]),
     )
 
 
@@ -208,6 +210,7 @@ def _write_scores(scores: Scores) -> Json:
         "seasonal_period": scores.seasonal_period,
         "level": scores.level,
         "coverage": scores.coverage,
+        "coverages": list(scores.coverages.items()),
     }
 
 
@@ -224,6 +227,7 @@ def _read_scores(saved: Json) -> Scores:
         seasonal_period=saved["seasonal_period"],
         level=saved["level"],
         coverage=saved["coverage"],
+        coverages=dict(saved["coverages"]),
     )
 
 

@@ -40,7 +40,7 @@ def _from_format_1(old: Contents) -> Contents:
         "calendar": calendar and dict(zip(("name", "seconds", "slots"), calendar, strict=True)),
         "seasons": [],
         "context": old.metadata["architecture"]["lookback"],
-        "span": _span_of_format_1(span) | {"chosen": False},
+        "span": _span_of_format_1(span) | {"chosen": False, "fingerprint": None},
         "reading": old.metadata["reading"],
         "training": None,
         "history": [{"mse": mse, "windows": windows} for mse, windows in old.metadata["history"]],

@@ -41,6 +41,7 @@ class InUnits(nn.Module):
         self.scale = torch.tensor([*schema.scale, 1.0], dtype=self.dtype)
         self.ids = torch.tensor([*schema.ids.values(), UNSEEN])
         self.is_target = torch.tensor(schema.is_target)[self.ids]
+        self.never_negative = torch.tensor(schema.never_negative)[self.ids]
         self.known = self.network.known_ids - 1
         self.trained = len(schema.names)
         self.uses_order = self.network.uses_order
@@ -55,7 +56,9 @@ class InUnits(nn.Module):
         is_void = ~self.is_target[columns]
         if self.uses_order:  # a graph can raise no error, and with other columns each would have other neighbours
             is_void = is_void | (columns.sort().values != torch.arange(self.trained)).any()
-        return (forecast * scale + mean).masked_fill(is_void, torch.nan)
+        forecast = forecast * scale + mean
+        has_floor = self.never_negative[columns] & ((history < 0).sum(dim=1, keepdim=True) == 0)
+        return forecast.masked_fill(has_floor & (forecast < 0), 0).masked_fill(is_void, torch.nan)
 
     def example(self, batch: int, variates: int) -> dict[str, Tensor]:
         random = torch.Generator().manual_seed(0)

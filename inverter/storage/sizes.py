@@ -28,8 +28,9 @@ def check_sizes(contents: Contents) -> None:
         raise ValueError(f"it states a context of {metadata['context']} rows")
     if len(metadata["seasons"]) > 2 or not all(2 <= season < math.inf for season in metadata["seasons"]):
         raise ValueError(f"it states the seasons {metadata['seasons']}")
-    if not 1 <= metadata["baselines"]["seasonal_period"] <= architecture["lookback"]:
-        raise ValueError("its season doesn't fit its lookback")
+    longest_season = max([architecture["lookback"], *map(round, metadata["seasons"])])
+    if not 1 <= metadata["baselines"]["seasonal_period"] <= longest_season:
+        raise ValueError("its season fits neither its lookback nor its table's seasons")
 
     for key, shape in (_model_shapes(contents) | _table_shapes(contents) | _detector_shapes(contents)).items():
         if tuple(tensors[key].shape) != shape:

@@ -9,9 +9,10 @@ from inverter.adapt import Attention
 from inverter.data import Table
 from inverter.data.split import ChosenSplit, Split
 from inverter.data.windows import Windows
-from inverter.errors import option, require_count
+from inverter.errors import InverterError, option, require_count
 from inverter.model import InvertedModel, invert
 from inverter.seeding import building_device, seeded
+from inverter.training.fitted import Fitted
 
 AUTO = "auto"
 WIDE = 2048  # variates, above which exact attention is most of a fit's time
@@ -44,6 +45,27 @@ class Outline:
         lookback = self.lookback or choose_lookback(split, self.horizon, seasons)
         with seeded(building_device(), seed):
             return invert(attention, lookback=lookback, horizon=self.horizon, **self.options)
+
+
+def starting_point(model: object, horizon: int | None, lookback: int | None) -> InvertedModel | Outline | Fitted:
+    """What `fit` makes of its arguments. An attention becomes the outline of a model around it."""
+    if isinstance(model, Outline):
+        return model
+    if isinstance(model, InvertedModel | Fitted):
+        shape = (model.network.model if isinstance(model, Fitted) else model).architecture
+        if horizon not in (None, shape.horizon) or lookback not in (None, shape.lookback):
+            raise InverterError(
+                f"This model has its own lookback of {shape.lookback} and horizon of {shape.horizon}. Leave those "
+                'out, or fit "auto" or an attention in its place.'
+            )
+        return model
+    if not isinstance(model, str) and not callable(model):
+        raise InverterError(
+            f'fit takes "auto", an attention, a model from invert() or a Forecaster, got {type(model).__name__}.'
+        )
+    if horizon is None:
+        raise InverterError('Say how many steps to forecast, as in fit("auto", data, horizon=12).')
+    return Outline(model, horizon, lookback)
 
 
 def choose_attention(variates: int) -> str:

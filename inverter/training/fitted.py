@@ -28,12 +28,12 @@ class Fitted:
 
     >>> fitted = forecaster.fitted
     >>> fitted.schema.names[:2], fitted.span.split, fitted.training.epochs
-    (('a1', 'a2'), ChosenSplit(train=420, validation=90, test=90), 0)
+    (('a1', 'a2'), ChosenSplit(train=600, validation=0, test=0), 0)
 
     Attributes:
         network: The inverted model, with what is learned for each column.
         schema: The columns in their one order, with their scales and roles, and the step and the zone.
-        span: The rows that the model has learned from.
+        span: The rows that the model has learned from. After `refit`, its split has only a training part.
         reading: The overrides that the data was read with.
         training: The settings of the last fit. None for a file of format 1, which doesn't hold them.
         release: The version of inverter that made the last fit.
@@ -43,7 +43,7 @@ class Fitted:
         history: From `train`: each epoch's validation error.
         intervals: From `calibrate`. None without a validation part.
         detector: From `calibrate`. None without a validation part, or with too few rows.
-        scores: From `score`. None without a test part, and for a file of format 1.
+        scores: From `score`, and kept by `refit`. None without a test part, and for a file of format 1.
     """
 
     network: ColumnModel

@@ -112,9 +112,12 @@ def mean_cycles(windows: Windows, split: Split, calendar: Calendar | None) -> Te
 def _tuning_split(split: Split, windows: Windows) -> Split:
     """The last training rows as a validation part, if that leaves a window to fit on."""
     set_aside = max(int(TUNING_SHARE * split.train), windows.horizon)
+    if isinstance(split, ChosenSplit):  # its parts may be of any size
+        set_aside = min(set_aside, split.train // 4)
+        return ChosenSplit(split.train - set_aside, set_aside, split.test)
     if split.train - set_aside < windows.lookback + windows.horizon:
         return split
-    return type(split)(split.train - set_aside, set_aside, split.test)
+    return Split(split.train - set_aside, set_aside, split.test)
 
 
 def _batches(windows: Windows, split: Split, part: str) -> Iterator[Batch]:

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import torch
 
-from inverter.data.split import Split
 from inverter.data.windows import Windows
 from inverter.errors import InverterError
-from inverter.forecast.baselines import Baselines
+from inverter.forecast.baselines import Baselines, best_season
 from inverter.forecast.intervals import calibrate_intervals
-from inverter.forecast.scores import DEFAULT_LEVEL, Scores, score_windows
 from inverter.relations.anomalies.calibration import calibrate_detector
 from inverter.seeding import seeded
+from inverter.training.evaluation import score_split
 from inverter.training.fitted import Fitted
 from inverter.training.initialisation import initialise_columns, initialise_network
 from inverter.training.interrupts import Interrupt
@@ -34,7 +33,7 @@ def _require_prepared(fitted: Fitted, windows: Windows) -> None:
         )
 
 
-def _require_initialised(fitted: Fitted, windows: Windows) -> None:
+def require_initialised(fitted: Fitted, windows: Windows) -> None:
     _require_prepared(fitted, windows)
     fitted.require_baselines()
 
@@ -58,12 +57,13 @@ def initialise(fitted: Fitted, windows: Windows) -> Fitted:
         network = initialise_columns(fitted.network, windows, split)
     else:
         network = initialise_network(fitted.network, windows, split, ridge, fitted.training or Training())
-    return replace(fitted, network=network, baselines=_best_baselines(ridge, fitted.baselines), scores=None)
+    baselines = _best_baselines(ridge, best_season(windows, split, fitted.seasons), fitted.baselines)
+    return replace(fitted, network=network, baselines=baselines, scores=None)
 
 
-def _best_baselines(ridge: Ridge, earlier: Baselines | None) -> Baselines:
+def _best_baselines(ridge: Ridge, period: int | None, earlier: Baselines | None) -> Baselines:
     """Baselines from a few new rows would flatter the model, so earlier ones stay unless validation says otherwise."""
-    new = Baselines(ridge.weight, ridge.training.best_period())
+    new = Baselines(ridge.weight, period or ridge.training.best_period())
     if earlier is None:
         return new
     if ridge.validation is None:
@@ -88,7 +88,7 @@ def train(
         processes: The device, and the processes that share each batch. By default, those that the settings ask for.
         interrupt: Ends the training early once a signal has come.
     """
-    _require_initialised(fitted, windows)
+    require_initialised(fitted, windows)
     training = fitted.training or Training()
     processes = processes or launch(training, fitted.network.model.head.weight.dtype)
     network = copy.deepcopy(fitted.network).to(processes.device)
@@ -109,7 +109,7 @@ def calibrate(fitted: Fitted, windows: Windows) -> Fitted:
         fitted: The record from `initialise` or `train`.
         windows: The data from `prepare`.
     """
-    _require_initialised(fitted, windows)
+    require_initialised(fitted, windows)
     split = fitted.span.split
     if not split.validation:
         return fitted
@@ -129,19 +129,7 @@ def score(fitted: Fitted, windows: Windows) -> Fitted:
         fitted: The record from `initialise` or any later stage.
         windows: The data from `prepare`.
     """
-    _require_initialised(fitted, windows)
+    require_initialised(fitted, windows)
     if not fitted.span.split.test:
         return fitted
     return replace(fitted, scores=score_split(fitted, windows, fitted.span.split))
-
-
-def score_split(fitted: Fitted, windows: Windows, split: Split, level: float = DEFAULT_LEVEL) -> Scores:
-    """The scores on the test part of any split."""
-    baselines = fitted.require_baselines()
-    windows = windows.part(split, "test")
-    if not windows.origins:
-        raise InverterError(
-            f"Scoring needs {windows.horizon} test rows with {windows.model_lookback} rows before them, and the data "
-            f"has {split.test} test rows among {windows.rows}. Add rows, or give another split."
-        )
-    return score_windows(fitted.network, fitted.intervals, baselines, windows, windows.origins, level)

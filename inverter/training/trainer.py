@@ -35,10 +35,16 @@ STEPS_PER_READING = 50  # of the loss, for the progress bar; each reading makes 
 
 
 class Trainer:
-    """Trains `network`, which is on the processes' device, in place."""
+    """Trains `network`, which is on the processes' device, in place, at `pace` times the settings' learning rate."""
 
     def __init__(
-        self, network: ColumnModel, windows: Windows, split: Split, training: Training, processes: Processes
+        self,
+        network: ColumnModel,
+        windows: Windows,
+        split: Split,
+        training: Training,
+        processes: Processes,
+        pace: float = 1.0,
     ) -> None:
         self.first_order = network.order
         if network.order == "auto":  # trained under the order guard, to which it returns if no epoch does better
@@ -61,7 +67,7 @@ class Trainer:
         self.epochs = choose_epochs(windows, split) if training.epochs is None else training.epochs
         self.steps, self.steps_taken = self.epochs * self.sampler.steps, 0
         network.identities.requires_grad_(training.identities)
-        self.optimiser, self.scheduler = make_optimiser(network, self.sampler.learning_rate, self.steps)
+        self.optimiser, self.scheduler = make_optimiser(network, pace * self.sampler.learning_rate, self.steps)
         self.average = WeightAverage(network, self.steps)
         self.runner = processes.wrap(cast(nn.Module, torch.compile(network)) if training.compile else network)
 
@@ -81,7 +87,7 @@ class Trainer:
         except KeyboardInterrupt:  # a second Ctrl-C, or the first under a handler of the program's own
             if interrupt.asked or self.processes.count > 1 or self.steps_taken == 0:
                 raise
-            finished = False
+            finished, interrupt.asked = False, True
         if not finished:
             log.warning(f"Interrupted after {self.steps_taken} of {self.steps} steps.")
         self.network.load_state_dict(self._weights_to_keep())

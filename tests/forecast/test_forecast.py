@@ -167,3 +167,37 @@ def test_data_matched_by_one_forecaster_is_matched_again_by_another(forecaster):
 def test_a_time_column_named_in_training_is_not_asked_of_a_frame_indexed_by_time():
     fitted = quick_fit(waves().reset_index(names="stamp"), reading=Reading(time="stamp"))
     assert fitted.forecast(waves()).index[0] == pd.Timestamp("2025-01-26")
+
+
+def test_several_levels_and_quantiles_come_in_one_call_and_never_cross(forecaster):
+    frame = forecaster.forecast(waves(), level=[95, 80], quantiles=np.array([0.5, 0.1, 0.025, 0.3]))
+    endings = ["-lo-95", "-hi-95", "-lo-80", "-hi-80", "-q50", "-q10", "-q2.5", "-q30"]
+    assert list(frame.columns[:11]) == ["load", "heat", "drift", *(f"load{ending}" for ending in endings)]
+    rising = frame[["heat-lo-95", "heat-lo-80", "heat-q30", "heat-q50", "heat-hi-80", "heat-hi-95"]]
+    assert (np.diff(rising, axis=1) > 0).all()
+    np.testing.assert_allclose(frame["load-q10"], frame["load-lo-80"])
+    assert_frame_equal(frame[forecaster.forecast(waves(), level=80).columns], forecaster.forecast(waves(), level=80))
+
+
+def test_a_shorter_horizon_is_the_start_of_the_whole_and_needs_only_its_own_plan(forecaster, shop):
+    assert_frame_equal(forecaster.forecast(waves(), horizon=2, level=80), forecaster.forecast(waves(), level=80)[:2])
+    data, informed = shop
+    plan = data.copy()
+    plan.iloc[-2:] = [[np.nan, 1], [np.nan, 0]]
+    frame = informed.forecast(plan, horizon=2)
+    assert list(frame.index) == list(data.index[-2:])
+    np.testing.assert_allclose(frame["load"], waves(900)["load"][-2:] + [200, 0], atol=40)
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"horizon": 7}, "up to 6 steps. For 7, fit again with horizon=7"),
+        ({"horizon": 0}, "horizon must be"),
+        ({"quantiles": [0.5, 90]}, "such as 0.1, got 90"),
+        ({"level": "90"}, "percentage"),
+    ],
+)
+def test_what_cannot_be_forecast_is_refused(forecaster, asked, message):
+    with pytest.raises(InverterError, match=message):
+        forecaster.forecast(waves(), **asked)

@@ -58,3 +58,13 @@ def test_evaluate_scores_only_rows_that_the_model_did_not_learn_from(forecaster)
 def test_without_times_only_the_last_rows_of_other_data_are_scored(caplog):
     assert quick_fit(waves().to_numpy()).evaluate(waves(1000).to_numpy()).windows == 200 - 5
     assert "only the last 200" in caplog.text
+
+
+def test_the_seasonal_baseline_reaches_past_the_lookback_and_over_gaps():
+    data = waves(900)[["load"]]
+    data["load"] = np.resize(np.random.default_rng(0).normal(size=168), 900)
+    data.iloc[600:610] = np.nan
+    scores = quick_fit(data, epochs=0).scores
+    assert (scores.seasonal_period, scores.baselines["seasonal"].mse) == (168, 0)
+    data["load"] = np.resize(data["load"][:24], 900) + np.arange(900) / 100
+    assert quick_fit(data, epochs=0).scores.seasonal_period == 24

@@ -1,0 +1,87 @@
+"""The forecast command: from a model file, or in one go from a table."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from inverter.adapt.blueprint import NAMES
+from inverter.cli.flags import (
+    AS_FOUND,
+    DEFAULT_RECIPE,
+    Call,
+    Csv,
+    Lookback,
+    ModelFlags,
+    Plot,
+    ReadingFlags,
+    TrainingFlags,
+    open_model,
+    outline,
+)
+from inverter.cli.output import check_outputs, emit_table
+from inverter.data import read_table
+from inverter.errors import InverterError
+from inverter.forecast.prediction import Uncertainty
+from inverter.forecaster import fit
+from inverter.training.processes import is_main_process
+
+log = logging.getLogger("inverter")
+
+Levels = Annotated[
+    list[float] | None, Parameter(help="Add intervals with these coverages, in percent.", consume_multiple=True)
+]
+Quantiles = Annotated[
+    list[float] | None, Parameter(help="Add these quantiles, such as 0.1 0.5 0.9.", consume_multiple=True)
+]
+Attention = Annotated[
+    str | None,
+    Parameter(help=f"module:factory, for a model with a third-party layer. To fit, also auto, {', '.join(NAMES)}."),
+]
+
+
+def forecast(
+    model: Annotated[Path, Parameter(help="A model file from `inverter fit`. Leave it out to fit one on the spot.")],
+    data: Annotated[Path | None, Parameter(help="A CSV, TSV, Parquet or xlsx file.")] = None,
+    /,
+    *,
+    horizon: Annotated[int | None, Parameter(help="Time steps to forecast. By default, the model's.")] = None,
+    level: Levels = None,
+    quantile: Quantiles = None,
+    out: Csv = None,
+    plot: Plot = None,
+    attention: Attention = None,
+    call: Call = None,
+    lookback: Lookback = None,
+    architecture: ModelFlags = None,
+    training: TrainingFlags = DEFAULT_RECIPE,
+    reading: ReadingFlags = AS_FOUND,
+) -> None:
+    """Forecast past the end of the data, with a model file or with a model that is fitted on the spot."""
+    check_outputs([model, data], out, plot=plot)
+    shown = Uncertainty.of(level, quantile)
+    if data is None:  # the one path is the table's
+        if horizon is None or model.suffix == ".safetensors":
+            raise InverterError("Give a model file and a table, or a table and --horizon to fit a model on the spot.")
+        start = outline(attention, call, horizon, lookback, architecture)
+        table = read_table(model, reading.keeping(training.known))
+        forecaster = fit(start, table, training=training, reading=reading)
+        if not is_main_process():
+            return
+        for line in str(forecaster.scores or "").splitlines():  # standard output may be carrying the CSV
+            log.info(line)
+    else:
+        if (lookback, architecture, replace(training, accelerator="auto")) != (None, None, DEFAULT_RECIPE):
+            raise InverterError(f"{model} is fitted already. Leave out the flags for the model and its training.")
+        forecaster = open_model(model, attention, call).to(training.accelerator)
+        table = forecaster.read(data, reading)
+
+    windows = forecaster.match(table, reading)
+    frame = forecaster.forecast(windows, horizon=horizon, level=level, quantiles=quantile)
+    if plot is not None:
+        from inverter.plots.forecast import plot_forecast
+
+        plot_forecast(windows.table, frame, windows.model_lookback, shown, plot)
+    emit_table(frame, out)

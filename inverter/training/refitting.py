@@ -1,0 +1,121 @@
+"""The last stage of a fit: once it is scored, the model learns from the held-out rows too, which are the newest."""
+
+import copy
+import logging
+import math
+from dataclasses import replace
+
+import torch
+
+from inverter.data.split import ChosenSplit, Split
+from inverter.data.windows import Windows
+from inverter.forecast.column_model import ColumnModel
+from inverter.forecast.intervals import calibrate_intervals
+from inverter.seeding import seeded
+from inverter.training.fitted import Fitted
+from inverter.training.initialisation import initialise_network, is_trained
+from inverter.training.interrupts import Interrupt
+from inverter.training.processes import Processes, launch
+from inverter.training.ridge import fit_ridge
+from inverter.training.settings import Training
+from inverter.training.stages import require_initialised
+from inverter.training.trainer import Trainer, validate
+
+log = logging.getLogger("inverter")
+
+# The further training is short and slow: nothing is left to validate it, and the alarms were set on the old weights.
+EPOCH_SHARE = 0.25  # of the epochs that led to the best one
+PACE = 0.3  # of the learning rate
+CHECKED_TOKENS = 2**14
+
+
+def needs_refit(fitted: Fitted) -> bool:
+    """A split that the user gave says which rows to learn from, so only a chosen one's held-out rows are taken."""
+    split = fitted.span.split
+    return isinstance(split, ChosenSplit) and split.train < sum(split)
+
+
+def refit(
+    fitted: Fitted, windows: Windows, processes: Processes | None = None, interrupt: Interrupt | None = None
+) -> Fitted:
+    """Learn from all rows, unless the split was given. The scores and the alarm thresholds stay the held-out ones.
+
+    >>> from inverter.training import initialise, prepare
+    >>> fitted, windows = prepare(forecaster.model, forecaster.read(data), Training(epochs=0))
+    >>> fitted.span.split.train, refit(initialise(fitted, windows), windows).span.split.train
+    (420, 600)
+
+    Args:
+        fitted: The record from `score`, or from any earlier stage after `prepare`.
+        windows: The data from `prepare`.
+        processes: The device, and the processes that share each batch. By default, those that the settings ask for.
+        interrupt: Once a signal has come, the record is given back as it is.
+    """
+    require_initialised(fitted, windows)
+    if not needs_refit(fitted):
+        return fitted
+    processes = processes or launch(fitted.training or Training(), fitted.network.model.head.weight.dtype)
+    interrupt = interrupt or Interrupt()
+    if not _is_interrupted(processes, interrupt):
+        refitted = _refit(fitted, windows, processes, interrupt)
+        if not _is_interrupted(processes, interrupt):
+            log.info(f"Refitted on all {refitted.span.split.train:,} rows. The scores are from before that.")
+            return refitted
+    split = fitted.span.split
+    log.warning(f"The refit is skipped, so the model isn't trained on the last {sum(split) - split.train:,} rows.")
+    return fitted
+
+
+def _is_interrupted(processes: Processes, interrupt: Interrupt) -> bool:
+    """A signal may have reached only some of the processes, and all must take the same way."""
+    return processes.total(torch.tensor([float(interrupt.asked)], device=processes.device))[0] > 0
+
+
+def _refit(fitted: Fitted, windows: Windows, processes: Processes, interrupt: Interrupt) -> Fitted:
+    split, span = fitted.span.split, fitted.span.refitted(windows)
+    held_out = windows.part(ChosenSplit(split.train, split.validation + split.test, 0), "validation")
+    # Now or never: afterwards, the errors on these rows are too small.
+    intervals = calibrate_intervals(fitted.network, held_out, held_out.origins, fitted.intervals)
+
+    fitted = _refit_closed_form(replace(fitted, intervals=intervals), windows, span.split)
+    network = _train_further(fitted, windows, span.split, processes, interrupt)
+    if network is not fitted.network:
+        before, after = (_error(each, held_out, processes) for each in (fitted.network, network))
+        if not after < before:  # weights that do worse even on rows that they have now seen were only shaken
+            network = fitted.network
+    return replace(fitted, network=network, span=span)
+
+
+def _refit_closed_form(fitted: Fitted, windows: Windows, whole: Split) -> Fitted:
+    """The linear baseline, and a model that is no more than its start. Trained weights rely on the start they had."""
+    times = fitted.span.times
+    lacks_earlier_rows = windows.clock is not None and times is not None and windows.clock[0] > times.first
+    if lacks_earlier_rows or len(windows.absent):  # what earlier fits learned from those would be lost
+        return fitted
+    network, ridge = fitted.network, fit_ridge(windows, whole)
+    if not is_trained(network.model) and not network.model.head.weight.any():
+        model = copy.deepcopy(network.model).cpu()
+        if model.linear_path is not None:
+            model.linear_path.data.zero_()
+        training = replace(fitted.training or Training(), epochs=0)
+        network = initialise_network(model, windows, whole, ridge, training).to(network.device)
+    return replace(fitted, network=network, baselines=replace(fitted.require_baselines(), ridge=ridge.weight))
+
+
+def _train_further(
+    fitted: Fitted, windows: Windows, whole: Split, processes: Processes, interrupt: Interrupt
+) -> ColumnModel:
+    """A copy of the network after a short run over all rows, or the network itself if this fit trained nothing."""
+    errors = [epoch.mse for epoch in fitted.history]
+    if fitted.training is None or not errors or fitted.network.order == "auto":
+        return fitted.network
+    best_epoch = 1 + int(torch.tensor(errors).nan_to_num(math.inf).argmin())
+    training = replace(fitted.training, epochs=math.ceil(EPOCH_SHARE * best_epoch))
+    network = copy.deepcopy(fitted.network).to(processes.device)
+    with seeded(processes.device, training.seed + processes.rank), torch.enable_grad():
+        Trainer(network, windows, whole, training, processes, PACE).run(interrupt)
+    return network
+
+
+def _error(network: ColumnModel, part: Windows, processes: Processes) -> float:
+    return validate(network, part.to(network.device), part.sample(part.origins, CHECKED_TOKENS), processes).mse
