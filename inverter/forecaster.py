@@ -9,6 +9,7 @@ import torch
 
 from inverter.adapt import Attention, Call
 from inverter.data import Reading, Table, read_table
+from inverter.data.outliers import without_outliers
 from inverter.data.rereading import carry_over, read_like
 from inverter.data.split import SplitSpec
 from inverter.data.windows import Windows
@@ -71,7 +72,7 @@ def fit(
     if isinstance(model, Forecaster):
         table, reading = model.read(data, reading), carry_over(model.fitted.reading, reading)
     else:
-        table = data.table if isinstance(data, Windows) else read_table(data, reading)
+        table = data.with_outliers().table if isinstance(data, Windows) else read_table(data, reading)
     fitted, windows = prepare(start, table, training, reading)
 
     def save(fitted: Fitted) -> None:
@@ -207,7 +208,8 @@ class Forecaster:
             false_alarm_rate: The share of normal rows to flag.
             reading: Overrides for how the data is read.
         """
-        return find_alarms(self.fitted.network, self.fitted.detector, self.match(data, reading), false_alarm_rate)
+        windows = self.match(data, replace(reading or Reading(), outliers="keep"))  # those are anomalies too
+        return find_alarms(self.fitted.network, self.fitted.detector, windows, false_alarm_rate)
 
     def save(self, path: PathLike) -> None:
         """Write the model file, whole or not at all. Among several processes, only the first writes.
@@ -257,7 +259,7 @@ class Forecaster:
             reading: Overrides, which go before those of the training data.
         """
         if isinstance(data, Windows):
-            return data.table
+            return data.table.with_outliers or data.table
         return read_like(self.fitted.reading, data, reading or Reading())
 
     def match(self, data: Data, reading: Reading | None = None) -> Windows:
@@ -274,6 +276,8 @@ class Forecaster:
         if isinstance(data, Windows) and data.schema is schema:
             return data
         table = self.read(data, reading)
+        if carry_over(self.fitted.reading, reading or Reading()).outliers != "keep":
+            table = without_outliers(table, schema)
         if network.calendar is not None and table.times is None:
             log.warning("The data has no times, so the learned cycles and identities go unused.")
         return Windows.of(table, schema, network.lookback, network.horizon)

@@ -30,6 +30,7 @@ from inverter.cli.flags import (
 )
 from inverter.cli.forecast import forecast
 from inverter.cli.output import check_outputs, emit_scores, emit_table, report_events, unused_name
+from inverter.data import Reading
 from inverter.errors import InverterError
 from inverter.forecaster import Forecaster
 from inverter.forecaster import fit as fit_forecaster
@@ -145,7 +146,7 @@ def detect(
     table, truth = forecaster.read(data, reading), None
     if labels is not None:
         table, truth = take_labels(table, labels)
-    windows = forecaster.match(table)
+    windows = forecaster.match(table, Reading(outliers="keep"))
     frame = forecaster.detect(windows, false_alarm_rate=false_alarm_rate)
     found = find_events(frame)
     report_events(frame, found)

@@ -23,6 +23,7 @@ def carry_over(trained: Reading, given: Reading) -> Reading:
         time=given.time or trained.time,
         date_order=given.date_order or trained.date_order,
         keep=tuple(dict.fromkeys([*trained.keep, *given.keep])),
+        outliers=given.outliers or trained.outliers,
         missing=tuple(dict.fromkeys([*given.missing, *trained.missing])),
     )
 

@@ -35,6 +35,7 @@ class Table:
         spacing: The step of a time column that holds numbers and not dates.
         keys: By name, the series and the measure of each variate of a long table.
         labels: By measure, the labels of each text column that was kept. Its values are places among them.
+        with_outliers: The table as it was read, if wild readings have been taken out of this one.
     """
 
     values: np.ndarray
@@ -46,6 +47,7 @@ class Table:
     spacing: float | None = None
     keys: Mapping[str, ColumnKey] = field(default_factory=dict)
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    with_outliers: "Table | None" = field(default=None, repr=False)
 
     def key(self, name: str) -> ColumnKey:
         """The series and the measure of the variate with this name."""

@@ -142,6 +142,12 @@ class Windows:
         """The same windows, no longer than the inverted model's own lookback. Nothing is copied."""
         return replace(self, lookback=self.model_lookback)
 
+    def with_outliers(self) -> "Windows":
+        """The windows of the table as it was read."""
+        if self.table.with_outliers is None:
+            return self
+        return Windows.of(self.table.with_outliers, self.schema, self.model_lookback, self.horizon, self.lookback)
+
     def part(self, split: Split, name: str) -> "Windows":
         """The windows of one part, whose `origins` say where they are. None has a target in a later part."""
         return replace(self, origins=split.origins(name, self.model_lookback, self.horizon), end=split.rows(name).stop)

@@ -35,7 +35,7 @@ ARCHITECTURE = (
     *("lookback", "horizon", "dim", "heads", "depth"),
     *("ff_dim", "dropout", "patch", "normalize", "linear_path", "order", "residual", "feedforward"),
 )
-READING = ("time", "missing", "separator", "decimal", "encoding", "header", "date_order", "sheet", "keep")
+READING = ("time", "missing", "separator", "decimal", "encoding", "header", "date_order", "sheet", "keep", "outliers")
 TRAINING = (
     *("split", "target", "known", "epochs", "max_batches", "batch_size", "learning_rate", "loss"),
     *("variate_share", "identities", "calendar", "seed", "accelerator", "devices", "precision", "compile", "progress"),

@@ -41,7 +41,7 @@ def _from_format_1(old: Contents) -> Contents:
         "seasons": [],
         "context": old.metadata["architecture"]["lookback"],
         "span": _span_of_format_1(span) | {"chosen": False, "fingerprint": None},
-        "reading": old.metadata["reading"],
+        "reading": old.metadata["reading"] | {"outliers": "keep"},
         "training": None,
         "history": [{"mse": mse, "windows": windows} for mse, windows in old.metadata["history"]],
         "baselines": {"seasonal_period": old.metadata["seasonal_period"]},

@@ -4,10 +4,12 @@ import copy
 import logging
 from dataclasses import replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
 from inverter.data import Reading, Table, read_table
+from inverter.data.outliers import without_outliers
 from inverter.data.schema import UNSEEN, Schema
 from inverter.data.seasons import find_seasons
 from inverter.data.span import Span
@@ -46,6 +48,8 @@ def prepare(
         raise InverterError(f"prepare takes a model from invert(), or forecaster.fitted, got {type(start).__name__}.")
     reading = reading or Reading()
     table = read_table(table, reading)  # a Table comes back as it is
+    if reading.outliers != "keep":
+        table = without_outliers(table, start.schema if isinstance(start, Fitted) else None)
     if isinstance(start, Fitted):
         fitted, windows = _prepare_training_on(start, table, training, reading)
     else:
@@ -64,7 +68,7 @@ def _prepare_first_fit(
     start: InvertedModel | Outline, table: Table, training: Training, reading: Reading
 ) -> tuple[Fitted, Windows]:
     shape = start if isinstance(start, Outline) else start.architecture
-    split = _split(table, training, shape.lookback, shape.horizon)
+    split = _split(table, Schema.empty(), training, shape.lookback, shape.horizon)
     seasons = find_seasons(table, split.train)
     model = start.build(table, split, seasons, training.seed) if isinstance(start, Outline) else start
     lookback, horizon = model.architecture.lookback, model.architecture.horizon
@@ -99,7 +103,7 @@ def _prepare_training_on(earlier: Fitted, table: Table, training: Training, read
         training = replace(training, target=training.target or earlier.training.target, known=tuple(known))
 
     lookback, horizon = earlier.network.lookback, earlier.network.horizon
-    split = _split(table, training, lookback, horizon)
+    split = _split(table, earlier.schema, training, lookback, horizon)
     schema = earlier.schema.with_columns(table, split).with_roles(training.target, training.known)
     windows = Windows.of(table, schema, lookback, horizon)
     shares_columns = any(id != UNSEEN for id in earlier.schema.ids_of(table.names))
@@ -130,11 +134,21 @@ def _prepare_training_on(earlier: Fitted, table: Table, training: Training, read
     return fitted, windows
 
 
-def _split(table: Table, training: Training, lookback: int | None, horizon: int) -> Split:
+def _split(table: Table, schema: Schema, training: Training, lookback: int | None, horizon: int) -> Split:
     rows, variates = table.values.shape
     if training.split is None:
-        return choose_split(rows, variates, horizon)
+        return choose_split(_rows_before_plan(table, schema, training), variates, horizon)
     return split_for_training(training.split, rows, lookback or 1, horizon)  # a chosen lookback will fit the split
+
+
+def _rows_before_plan(table: Table, schema: Schema, training: Training) -> int:
+    """The last rows may hold only the known covariates' future, and a part of those would have nothing to score."""
+    rows = len(table.values)
+    if not np.isnan(table.values[-1]).any():
+        return rows
+    schema = schema.with_columns(table, Split(rows, 0, 0)).with_roles(training.target, training.known)
+    has_target = ~np.isnan(table.values[:, schema.is_target[schema.ids_of(table.names)]]).all(axis=1)
+    return rows - int(has_target[::-1].argmax())
 
 
 def _rows_for_effects(split: Split, training: Training) -> int:

@@ -12,6 +12,7 @@ from inverter.data.windows import Windows
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import calibrate_intervals
 from inverter.seeding import seeded
+from inverter.training.effects import fit_effects
 from inverter.training.fitted import Fitted
 from inverter.training.initialisation import initialise_network, is_trained
 from inverter.training.interrupts import Interrupt
@@ -87,19 +88,23 @@ def _refit(fitted: Fitted, windows: Windows, processes: Processes, interrupt: In
 
 
 def _refit_closed_form(fitted: Fitted, windows: Windows, whole: Split) -> Fitted:
-    """The linear baseline, and a model that is no more than its start. Trained weights rely on the start they had."""
-    times = fitted.span.times
-    lacks_earlier_rows = windows.clock is not None and times is not None and windows.clock[0] > times.first
-    if lacks_earlier_rows or len(windows.absent):  # what earlier fits learned from those would be lost
-        return fitted
-    network, ridge = fitted.network, fit_ridge(windows, whole)
+    """The effects, the linear baseline, and a model that is no more than its start. Trained weights rely on theirs."""
+    training, times, device = fitted.training or Training(), fitted.span.times, fitted.network.device
+    lacks_rows = windows.clock is not None and times is not None and bool(windows.clock[0] > times.first)
+    is_partial = lacks_rows or len(windows.absent) > 0  # then what earlier fits have learned must stay
+    earlier = copy.deepcopy(fitted.network.effects).cpu() if is_partial else None
+    effects = fit_effects(windows, whole.train, fitted.seasons, training.calendar, earlier)
+    network = fitted.network.extended(fitted.schema, effects)
+    if is_partial:
+        return replace(fitted, network=network.to(device))
+
+    ridge = fit_ridge(windows, whole)
     if not is_trained(network.model) and not network.model.head.weight.any():
-        model = copy.deepcopy(network.model).cpu()
-        if model.linear_path is not None:
-            model.linear_path.data.zero_()
-        training = replace(fitted.training or Training(), epochs=0)
-        network = initialise_network(model, windows, whole, ridge, training).to(network.device)
-    return replace(fitted, network=network, baselines=replace(fitted.require_baselines(), ridge=ridge.weight))
+        if network.model.linear_path is not None:
+            network.model.linear_path.data.zero_()
+        network = initialise_network(network, windows, whole, ridge, replace(training, epochs=0))
+    baselines = replace(fitted.require_baselines(), ridge=ridge.weight)
+    return replace(fitted, network=network.to(device), baselines=baselines)
 
 
 def _train_further(

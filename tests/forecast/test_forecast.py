@@ -186,7 +186,7 @@ def test_a_shorter_horizon_is_the_start_of_the_whole_and_needs_only_its_own_plan
     plan.iloc[-2:] = [[np.nan, 1], [np.nan, 0]]
     frame = informed.forecast(plan, horizon=2)
     assert list(frame.index) == list(data.index[-2:])
-    np.testing.assert_allclose(frame["load"], waves(900)["load"][-2:] + [200, 0], atol=40)
+    np.testing.assert_allclose(frame["load"], np.add(waves(900)["load"][-2:], [200, 0]), atol=40)
 
 
 @pytest.mark.parametrize(

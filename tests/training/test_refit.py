@@ -2,7 +2,6 @@ import signal
 
 import numpy as np
 import pytest
-from pandas.testing import assert_frame_equal
 
 from inverter import Forecaster, InverterError, Training, fit, invert, load
 from inverter.data import read_table

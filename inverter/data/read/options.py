@@ -38,6 +38,8 @@ class Reading:
     """The name of the sheet to read from a workbook."""
     keep: tuple[str, ...] = ()
     """Columns to use although they look like row numbers or parts of a date, or hold text."""
+    outliers: Literal["missing", "keep"] | None = None
+    """What a model makes of a lone reading far outside its column's range. By default, it counts as missing."""
 
     def __post_init__(self) -> None:
         # JSON hands back lists, and Python callers write missing=-200.
@@ -47,6 +49,8 @@ class Reading:
             raise InverterError(f"{option('Reading.decimal')} must be '.' or ',', got {self.decimal!r}.")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
             raise InverterError(f"{option('Reading.date_order')} must be dmy, mdy or ymd, got {self.date_order!r}.")
+        if self.outliers not in (None, "missing", "keep"):
+            raise InverterError(f"{option('Reading.outliers')} must be missing or keep, got {self.outliers!r}.")
         if self.header is not None:
             require_count(option("Reading.header"), self.header, minimum=0)
         if not isinstance(self.time, str | None):

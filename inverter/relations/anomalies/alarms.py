@@ -49,7 +49,7 @@ def find_alarms(
 def gather_evidence(network: ColumnModel, detector: Detector, windows: Windows) -> Evidence:
     """The terms of the score, for each row of the table and each column of the detector."""
     _report_unjudged(detector, windows)
-    windows = windows.shortened()
+    windows = windows.with_outliers().shortened()
     if windows.rows <= windows.lookback:
         raise InverterError(f"The first {windows.lookback} rows only fill the lookback, and the data has no more.")
     # An unseen column has no normal state, and as a token it would shift the others' errors and attention.

@@ -78,7 +78,7 @@ def compare_with_labels(detections: pd.DataFrame, data: Windows, labels: ArrayLi
 
 def z_score(windows: Windows) -> np.ndarray:
     """For each input row, the mean squared z-score of the trained columns, averaged over the recent rows."""
-    series = windows.without_unseen().series[:, : windows.rows].numpy()
+    series = windows.with_outliers().without_unseen().series[:, : windows.rows].numpy()
     return recent_mean(observed_mean(series**2))[input_rows(windows.table)]
 
 

@@ -1,0 +1,55 @@
+"""Tables that once gave a wrong forecast under the default settings."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from inverter import Reading, Training, fit, load
+from inverter.relations import blamed_names
+
+CASES = Path(__file__).parent / "cases"
+# The defaults take too long for every run, so that has the same cases with little training.
+RECIPES = [pytest.param(Training(epochs=1, max_batches=2), id="brief"), pytest.param(None, marks=pytest.mark.slow)]
+
+
+def case(name):
+    return pd.read_csv(CASES / f"{name}.csv", index_col=0, parse_dates=True)
+
+
+@pytest.mark.parametrize("training", RECIPES)
+def test_a_column_that_was_never_negative_gets_no_negative_forecast_or_bound(training):
+    data = case("negative")
+    forecaster = fit("auto", data, horizon=24, training=training)
+    frame = forecaster.forecast(data, level=90, quantiles=0.01)
+    assert frame.min(axis=None) == 0 and not np.signbit(frame).any(axis=None)
+    assert 80 < forecaster.scores.coverage <= 100
+    data.iloc[0] = -1
+    assert forecaster.forecast(data, quantiles=0.001).min(axis=None) < 0
+
+
+@pytest.mark.parametrize("training", RECIPES)
+def test_one_wild_reading_is_named_moves_nothing_and_is_still_an_anomaly(training, caplog):
+    data = case("outlier")
+    forecaster = fit("auto", data, horizon=24, training=training)
+    assert "'web1' is 300000 at 2021-02-10 00:00:00" in caplog.text
+    frame = forecaster.forecast(data, level=90)
+    assert frame.filter(like="web1").stack().between(400, 1600).all()
+    assert_frame_equal(frame, forecaster.forecast(data.replace(300_000, np.nan), level=90))
+    assert forecaster.forecast(data[:"2021-02-10 00:00"])["web1"].between(400, 1600).all()
+    for given in (data, forecaster.match(data)):
+        alarm = forecaster.detect(given).loc["2021-02-10 00:00"]
+        assert alarm["anomaly"] and blamed_names(alarm["blame"])[0] == "web1"
+
+
+def test_a_wild_reading_reaches_the_scale_only_if_it_is_kept_and_that_carries_over(tmp_path, caplog):
+    data, linear = case("outlier")[::-1].set_axis(case("outlier").index), Training(epochs=0)
+    assert fit("auto", data, horizon=4, training=linear).fitted.schema.scale[0] < 500
+    caplog.clear()
+    fit("auto", data, horizon=4, training=linear, reading=Reading(outliers="keep"), save_to=tmp_path / "model")
+    kept = load(tmp_path / "model")
+    assert kept.fitted.schema.scale[0] > 10_000
+    assert kept.match(data).complete and "Far outside" not in caplog.text
+    assert not kept.match(data, Reading(outliers="missing")).complete
