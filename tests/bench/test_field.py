@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -144,3 +145,16 @@ def test_seasonal_naive_gives_fev_benchs_published_scores(real_data, name):
     published = pd.read_csv(real_data / "fev_published.csv", index_col=[0, 1]).loc[name, "Seasonal Naive"]
     scores = run(models.seasonal, load_task(name, real_data))
     assert [scores["mase"], scores["sql"]] == pytest.approx([published["MASE"], published["SQL"]], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [("car_sales", models.prior), ("stallion", models.prior), ("stallion", partial(models.inverter, epochs=0))],
+)
+def test_inverter_forecasts_each_series_in_its_place(folder, name, model):
+    task = load_task(name, folder)
+    cutoff = task.cutoffs[-1]
+    forecast = model(task)(task.given(cutoff))
+    actual = task.frame[list(task.targets)][cutoff:].to_numpy()
+    assert np.abs(forecast[..., 0] - actual).max() < 50  # the series' levels are 100 or more apart
+    assert (np.diff(forecast[..., 1:]) >= 0).all()
