@@ -2,6 +2,7 @@
 
 import sys
 from functools import cache, partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,7 +31,7 @@ def main(
         data: The folder of data files.
         only: The tasks to run.
         models: The models to run. Seasonal naive always runs, as the others are measured against it.
-        out: The JSON file of finished runs.
+        out: The JSON file of finished runs. They outlast a change to the code, so give a new file after one.
         validation: Cut the test windows off, and score the windows before them. Choose settings on these alone.
     """
     for kind, chosen, names in (("task", only, TASKS), ("model", models, MODELS)):
@@ -58,8 +59,11 @@ def _runs(
     task = cache(partial(load_task, name, folder, validation))
 
     def compute(model: str) -> dict[str, Any]:
+        # Loading a package or its weights is not part of any task's time.
+        if model in PACKAGES:
+            import_module(PACKAGES[model])
         if model == "chronos":
-            chronos_pipeline()  # loading the weights is not part of any task's time
+            chronos_pipeline()
         return run(MODELS[model], task())
 
     keys = {model: f"{name} {model} validation" if validation else f"{name} {model}" for model in models}

@@ -116,7 +116,10 @@ def chronos(task: Task) -> Forecast:
 def chronos_pipeline() -> Any:
     from chronos import Chronos2Pipeline
 
-    return Chronos2Pipeline.from_pretrained("amazon/chronos-2", dtype=torch.bfloat16, device_map="cpu")
+    # Whichever is faster here: a CPU without bfloat16 emulates it, which would inflate Chronos-2's time.
+    native = any(present for name, present in torch.cpu.get_capabilities().items() if "bf16" in name)
+    dtype = torch.bfloat16 if native else torch.float32
+    return Chronos2Pipeline.from_pretrained("amazon/chronos-2", dtype=dtype, device_map="cpu")
 
 
 def _past(task: Task, given: pd.DataFrame) -> pd.DataFrame:
