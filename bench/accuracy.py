@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import cyclopts
 import torch
 
-from bench.datasets import DATASETS, Dataset
+from bench.datasets import DATASETS, UNCHANGED, Dataset
 from bench.store import RESULTS, Many, Store
 from inverter import Training, fit, invert
 from inverter.data import Table
@@ -80,7 +80,7 @@ def _run(read: Callable[[], Table], split: str, horizon: int, attention: str, se
     begun = time.process_time()
     torch.manual_seed(seed)
     model = invert(attention, lookback=LOOKBACK, horizon=horizon)
-    forecaster = fit(model, table, training=Training(split=split, seed=seed))
+    forecaster = fit(model, table, training=Training(split=split, seed=seed), reading=UNCHANGED)
     scores = forecaster.scores
     assert scores is not None and scores.coverage is not None
     return {

@@ -9,7 +9,8 @@ import numpy as np
 from inverter.data import Reading, Table, read_table
 
 LONG = (96, 192, 336, 720)
-ETT_SPLIT = "8640,2880,2880"
+SPLIT, ETT_SPLIT = "0.7,0.1,0.2", "8640,2880,2880"
+UNCHANGED = Reading(outliers="keep")  # the papers fit and score every cell as it stands
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Dataset:
     stems: tuple[str, ...]  # file names, without their endings
     horizons: tuple[int, ...] = LONG
     paper: dict[int, tuple[float, float]] = field(default_factory=dict)  # horizon: MSE, MAE
-    split: str = "0.7,0.1,0.2"
+    split: str = SPLIT
     seeds: int = 3
     time: str | None = None
 

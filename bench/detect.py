@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from bench.datasets import SPLIT, UNCHANGED
 from bench.store import RESULTS, Store
 from inverter import Forecaster, Training, fit, invert
 from inverter.data.synthetic import plant_break, two_groups
@@ -35,7 +36,7 @@ CONTEXT = 1000
 def two_group_run(lookback: int, horizon: int, seed: int) -> Run:
     torch.manual_seed(seed)
     frame = two_groups(seed=seed)
-    forecaster = fit(invert(lookback=lookback, horizon=horizon), frame, training=Training(seed=seed))
+    forecaster = fit(invert(lookback=lookback, horizon=horizon), frame, training=Training(split=SPLIT, seed=seed))
     groups = [[name for name in frame.columns if name[0] == group] for group in "ab"]
     first, last = forecaster.relations(frame, block=0), forecaster.relations(frame)
 
@@ -100,14 +101,15 @@ def machine_run(folder: Path, machine: str) -> Run:
 
 
 def unlabelled_run(path: Path) -> Run:
-    forecaster = small_fit(path, "0.7,0.1,0.2")
+    forecaster = small_fit(path, SPLIT)
     split = forecaster.fitted.span.split
     return {"false_alarms": flagged_shares(forecaster, path, split.train + split.validation)}
 
 
 def small_fit(data: pd.DataFrame | Path, split: str) -> Forecaster:
     torch.manual_seed(0)
-    return fit(invert(lookback=24, horizon=6, dim=64), data, training=Training(split=split, epochs=2, max_batches=120))
+    training = Training(split=split, epochs=2, max_batches=120)
+    return fit(invert(lookback=24, horizon=6, dim=64), data, training=training, reading=UNCHANGED)
 
 
 def detector_of(forecaster: Forecaster) -> Detector:

@@ -9,9 +9,8 @@ import cyclopts
 import numpy as np
 
 from bench.accuracy import seeded_runs
-from bench.datasets import DATASETS
+from bench.datasets import DATASETS, SPLIT
 from bench.store import RESULTS, Store
-from inverter import Training
 from inverter.data import Table, read_table
 from inverter.speed.report import markdown
 
@@ -32,7 +31,7 @@ def main(*, data: Path, seeds: int = 3, out: Path = RESULTS / "latent.json") -> 
         (name, partial(DATASETS[name].read, data), DATASETS[name].split, DATASETS[name].horizons[0])
         for name in WIDE_SETS
     ]
-    tasks += [(f"partners, {count}", partial(partners, count), str(Training.split), LAG) for count in PARTNER_COUNTS]
+    tasks += [(f"partners, {count}", partial(partners, count), SPLIT, LAG) for count in PARTNER_COUNTS]
     store, rows = Store(out), []
     for name, read, split, horizon in tasks:
         runs = {each: seeded_runs(store, name, read, split, horizon, each, seeds) for each in ATTENTIONS}

@@ -17,6 +17,7 @@ import torch
 from cyclopts import App
 from torch import Tensor, nn
 
+from bench.datasets import SPLIT, UNCHANGED
 from bench.layer_zoo import ZOO
 from bench.store import RESULTS, Store, write_json
 from inverter import InverterError, Training, fit, invert
@@ -41,7 +42,8 @@ def score(attention: Attention, data: Path, order: Order = "auto") -> dict[str, 
     start = time.process_time()
     torch.manual_seed(0)
     model = invert(attention, lookback=96, horizon=12, dim=DIM, heads=HEADS, order=order)
-    scores = fit(model, data / DATA_FILE, training=Training(**BUDGET, seed=0, progress=False)).scores
+    training = Training(**BUDGET, split=SPLIT, seed=0, progress=False)
+    scores = fit(model, data / DATA_FILE, training=training, reading=UNCHANGED).scores
     assert scores is not None
     return {"mse": scores.mse, "cpu_seconds": round(time.process_time() - start, 1)}
 

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import nn
 
+from bench.datasets import SPLIT
 from bench.store import RESULTS, Store
 from inverter import Training, fit, invert
 from inverter.adapt import Attention
@@ -49,7 +50,7 @@ MODELS: dict[str, tuple[Attention, Order]] = {
 def score(attention: Attention, order: Order, seed: int) -> dict[str, float]:
     torch.manual_seed(seed)
     model = invert(attention, lookback=LOOKBACK, horizon=LAG, order=order)
-    scores = fit(model, neighbours(seed=seed), training=Training(seed=seed, progress=False)).scores
+    scores = fit(model, neighbours(seed=seed), training=Training(split=SPLIT, seed=seed, progress=False)).scores
     assert scores is not None
     return {"mse": scores.mse} | {name: errors.mse for name, errors in scores.baselines.items()}
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from bench.datasets import DATASETS
+from bench.datasets import DATASETS, SPLIT, UNCHANGED
 from bench.studies.models import Rewired, TimeTokens
 from inverter import Forecaster, Training, invert
 from inverter.adapt import Attention
@@ -20,7 +20,7 @@ from inverter.training import Fitted, initialise, prepare, train
 SIZE: dict[str, Any] = {"dim": 64, "heads": 4}
 BUDGET: dict[str, Any] = {"epochs": 3, "max_batches": 130, "learning_rate": 2e-3, "progress": False}
 # The paper's model and loss: none of the library's additions.
-PLAIN: dict[str, Any] = {"loss": "mse", "identities": False, "calendar": False}
+PLAIN: dict[str, Any] = {"loss": "mse", "identities": False, "calendar": False, "prior": False}
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Task:
     lookback: int
     horizon: int
     batch_size: int
-    split: str = "0.7,0.1,0.2"
+    split: str = SPLIT
 
     @property
     def variates(self) -> int:
@@ -51,7 +51,7 @@ class Task:
 
     def train(self, model: InvertedModel, training: Training) -> Fitted:
         """The stages that a study needs. It has no use for intervals or alarms."""
-        fitted, windows = prepare(model, self.table, training)
+        fitted, windows = prepare(model, self.table, training, UNCHANGED)
         return train(initialise(fitted, windows), windows)
 
     def score(self, fitted: Fitted) -> dict[str, float]:

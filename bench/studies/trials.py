@@ -95,7 +95,8 @@ def sampling(folder: Path) -> Iterator[Trial]:
 
     def run(job: Task, share: float) -> dict[str, float]:
         torch.manual_seed(0)
-        model, training = invert(lookback=job.lookback, horizon=job.horizon), Training(variate_share=share)
+        model = invert(lookback=job.lookback, horizon=job.horizon)
+        training = Training(split=job.split, variate_share=share)
         begun = time.process_time()
         fitted = job.train(model, training)
         taken = time.process_time() - begun

@@ -26,8 +26,11 @@ class Baselines:
         horizon, lookback = self.ridge.shape
         last_observed = batch.history.shape[1] - 1 - steps_since_observed(batch.history)
         last = batch.history.gather(1, last_observed).expand(-1, horizon, -1)
-        seasonal = repeat_season(windows, batch.origins, self.period)
         series = fill_gaps(batch.history[:, -lookback:], batch.complete)
+        if self.period <= lookback:
+            seasonal = series[..., last_season(lookback, horizon, self.period)].mT
+        else:
+            seasonal = repeat_season(windows, batch.origins, self.period)
         mean = series.mean(dim=-1, keepdim=True)
         return {
             "last": last,

@@ -11,6 +11,7 @@ from inverter.data.split import ChosenSplit, Split
 from inverter.data.windows import Windows
 from inverter.errors import InverterError, option, require_count
 from inverter.model import InvertedModel, invert
+from inverter.model.architecture import Architecture
 from inverter.seeding import building_device, seeded
 from inverter.training.fitted import Fitted
 
@@ -59,7 +60,8 @@ def starting_point(model: object, horizon: int | None, lookback: int | None) -> 
                 'out, or fit "auto" or an attention in its place.'
             )
         return model
-    if not isinstance(model, str) and not callable(model):
+    is_other_model = isinstance(getattr(model, "architecture", None), Architecture)  # as from load_official
+    if is_other_model or not (isinstance(model, str) or callable(model)):
         raise InverterError(
             f'fit takes "auto", an attention, a model from invert() or a Forecaster, got {type(model).__name__}.'
         )
