@@ -105,6 +105,15 @@ def test_forecast_fits_on_the_spot_as_fit_would_and_writes_no_model(run, tmp_pat
     assert run("forecast new data.csv --level 80")[1] == out
 
 
+def test_a_wild_reading_is_named_once_unless_it_is_kept(run):
+    data = waves()
+    data.iloc[-5, 0] = 1e9
+    data.to_csv("wild.csv")
+    assert run("forecast wild.csv --horizon 3 --epochs 0")[2].count("'load' is 1000000000") == 1
+    _, out, err = run("forecast model wild.csv --outliers keep")
+    assert table(out)["load"].abs().max() > 1e6 and "Far outside" not in err
+
+
 def test_relations_has_names_on_both_axes(run):
     frame = table(run("relations model data.csv --at 2025-01-20 --block 0")[1])
     assert list(frame.index) == list(frame.columns) == ["load", "heat", "drift"]

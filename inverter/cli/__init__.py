@@ -30,9 +30,17 @@ for order, command in enumerate(COMMANDS):
 
 
 class Notices(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.warnings: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < logging.ERROR and is_helper():
             return
+        if record.levelno == logging.WARNING:  # a command that fits and then forecasts meets the same data twice
+            if record.getMessage() in self.warnings:
+                return
+            self.warnings.add(record.getMessage())
         # Looked up each time, because the progress bar swaps the stream to print above itself.
         print(printable(record.getMessage()), file=sys.stderr)
 

@@ -14,6 +14,7 @@ log = logging.getLogger("inverter")
 
 FAR = 10  # how many times the range of the other readings a wild one lies outside it
 FAR_IF_SPARSE, SPARSE_SHARE = 100, 1 / 3  # a column that mostly rests at its lowest value shows little of its range
+FEWEST_EVENTS = 5  # with fewer readings above that value, it shows none
 BUSIEST_DAY = 10  # times the highest other reading; a day's total may be anything from zero to that
 FEWEST_VALUES = 12
 TAIL = 0.05  # of the readings, on each side, among which wild ones are looked for
@@ -67,6 +68,8 @@ def wild_rows(column: np.ndarray, least_range: float = 0.0, has_holidays: bool =
     low, high = others.min(), others.max()
     is_sparse = low < high and (others == low).mean() >= SPARSE_SHARE
     is_wild = is_lone & (_ranges_outside(values, low, high, least_range) > (FAR_IF_SPARSE if is_sparse else FAR))
+    if is_sparse and (others > low).sum() < FEWEST_EVENTS:
+        is_wild &= values < low
     if has_holidays and low >= 0:
         is_wild &= (values < 0) | (values > BUSIEST_DAY * high)
     wild = rows[is_wild]

@@ -67,6 +67,11 @@ def _check_lookback(windows: Windows, origin: int) -> None:
         raise InverterError(f"The last {windows.lookback} rows hold no value of {empty} to forecast from.")
     if is_empty.any():
         log.warning(f"Unsupported and left empty, having no value in the last {windows.lookback} rows: {empty}.")
+    if origin < windows.model_lookback:
+        log.warning(
+            f"The model looks back {windows.model_lookback} rows, and the history has {origin}. "
+            "Add the earlier rows, if there are any, for a better forecast."
+        )
     if ages.any():
         times = windows.table.index(origin - 1 - int(ages.max()), origin + 1)
         log.warning(

@@ -40,6 +40,7 @@ def test_wild_readings_of_different_sizes_and_a_dropout_to_zero_are_all_found():
         pytest.param(changed(STEADY, [100, 465], [5000, 0]), "D", id="a holiday"),
         pytest.param(changed(SPARSE, 300, 60), "D", id="a bulk order"),
         pytest.param(changed(np.zeros(600), 300, 500), "D", id="the only order"),
+        pytest.param(changed(np.zeros(60), [43, 45, 46, 50], [161, 0.003, 0.001, 31]), "MS", id="a first discount"),
         pytest.param(changed(CYCLE, slice(598, None), 1e6), "h", id="a new level"),
         pytest.param(changed(CYCLE, slice(50, None, 168), 1e6), "h", id="a weekly job"),
         pytest.param(changed(CYCLE, [50, 200, 230, 500], [2500, 5000, 9000, 20_000]), "h", id="a heavy tail"),

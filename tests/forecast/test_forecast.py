@@ -103,10 +103,11 @@ def test_data_of_another_step_is_refused(forecaster):
 
 
 @pytest.mark.parametrize("rows", [3, 10, 23])
-def test_a_history_shorter_than_the_lookback_is_one_with_gaps_before_it(forecaster, rows):
+def test_a_history_shorter_than_the_lookback_is_one_with_gaps_before_it(forecaster, rows, caplog):
     blanked = waves()
     blanked.iloc[:-rows] = np.nan
     assert_frame_equal(forecaster.forecast(waves()[-rows:], level=90), forecaster.forecast(blanked, level=90))
+    assert f"looks back 24 rows, and the history has {rows}." in caplog.text
 
 
 def test_intervals_nest_and_cover_about_their_level():
