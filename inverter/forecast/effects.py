@@ -236,12 +236,18 @@ class Effects(nn.Module):
         return F.embedding(kind, by_kind) + F.embedding(kind, is_off) * gaps
 
 
+def typical_size(mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """About the mean of a column's values that aren't zero, such as a price while the item is on sale."""
+    root_mean_square = np.hypot(mean, scale)
+    return root_mean_square**2 / np.maximum(np.abs(mean), 0.1 * root_mean_square)
+
+
 def _conversions(schema: Schema) -> Tensor:
     """(units, known + 1, 2): the scale and shift from a standardised covariate to each unit."""
     places = [schema.ids[name] - 1 for name in schema.known]
     raw = np.stack([schema.scale[places], schema.mean[places]], axis=1)
     standard = np.broadcast_to([1.0, 0.0], raw.shape)
-    relative = raw / np.linalg.norm(raw, axis=1, keepdims=True)
+    relative = raw / typical_size(schema.mean[places], schema.scale[places])[:, None]
     return _with_blank(torch.tensor(np.stack([standard, raw, relative]), dtype=torch.float32))
 
 

@@ -61,7 +61,7 @@ class CovariateSearch:
         terms, is_proportional, fit = self._choose(variates[::chunks], forms, modes)
         if not terms:
             return
-        features = [each for form, _ in terms for each in (form.bounded() if is_proportional else form.features)]
+        features = [each for form, _ in terms for each in form.features]
         sizes = torch.tensor([form.size for form, _ in terms for _ in form.features])
         for first in range(chunks):
             chunk = variates[first::chunks]
@@ -73,7 +73,7 @@ class CovariateSearch:
         sources = self.windows.schema.sources[self.windows.ids[variates].numpy()]
         places = [np.unique(column[column >= 0]) for column in sources.T]
         forms = (possible_forms(self.windows, role, at, self.rows) for role, at in enumerate(places) if len(at))
-        return [choices for choices in forms if choices]
+        return [rivals for of_role in forms for rivals in of_role]
 
     def _choose(
         self, variates: Tensor, forms: list[list[Form]], modes: tuple[bool, ...]
@@ -86,6 +86,8 @@ class CovariateSearch:
             regression = self._regression(variates, is_proportional)
             full = regression.fit(all_values, _spreads(everything), exact=False)
             terms = Selection(forms, full, self.least_gain).run()
+            if is_proportional:  # a factor would explode far beyond the values that were seen
+                terms = [Term(form.bounded(), spread) for form, spread in terms]
             values, spreads = self._values(variates, terms), _spreads(terms)
             fit = regression.fit(values, spreads)
             noise = fit.noise if noise is None else noise

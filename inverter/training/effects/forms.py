@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from inverter.data.windows import Windows
-from inverter.forecast.effects import UNBOUNDED, Feature, Unit
+from inverter.forecast.effects import UNBOUNDED, Feature, typical_size
 
 MOST_LEVELS = 48
 FEW_VALUES = 24  # a numeric column with no more distinct values may hold codes
 KNOTS = (0.1, 0.35, 0.65, 0.9)
 CELLS_TO_BEND = 150
 SAMPLED_CELLS = 200_000
+MANY_ZEROS = 0.01  # as a share of the cells
 
 
 class Form(NamedTuple):
@@ -22,59 +23,102 @@ class Form(NamedTuple):
     size: float  # of a usual change in the features, so that one prior suits the weights of all forms
     limits: tuple[float, float] = (-UNBOUNDED, UNBOUNDED)  # the values that were seen, and as far again on each side
 
-    def bounded(self) -> tuple[Feature, ...]:
-        """The features for a proportional effect, which would explode far beyond the values that were seen."""
+    def bounded(self) -> "Form":
+        """Flat beyond the limits."""
         low, high = self.limits
-        return tuple(each._replace(low=max(each.low, low), high=min(each.high, high)) for each in self.features)
+        features = (each._replace(low=max(each.low, low), high=min(each.high, high)) for each in self.features)
+        return self._replace(features=tuple(features))
 
 
-def possible_forms(windows: Windows, role: int, places: np.ndarray, rows: int) -> list[Form]:
-    """The forms for a role whose columns are at these places among the known ones, simplest first."""
+class Values(NamedTuple):
+    """A covariate's cells, (columns, rows), as in the data and in the unit of its features."""
+
+    line: Feature
+    raw: np.ndarray
+    converted: np.ndarray
+    step: float  # what a change of one in the data comes to
+
+
+def possible_forms(windows: Windows, role: int, places: np.ndarray, rows: int) -> list[list[Form]]:
+    """For a role whose columns are at these places among the known ones: lists of rival forms, simplest first."""
     variates = windows.known.numpy()[places][:: max(len(places) * rows // SAMPLED_CELLS, 1)]
     standard = windows.series[variates, :rows].numpy()
-    mean, scale = windows.mean[variates, None], windows.scale[variates, None]
-    observed = ~np.isnan(standard)
-    raw = standard * scale + mean
-    if not (np.fmax.reduce(standard, axis=1) > np.fmin.reduce(standard, axis=1)).any():
+    if not _moves(standard):
         return []
+    mean, scale = windows.mean[variates, None], windows.scale[variates, None]
+    raw = standard * scale + mean
+    # The same value comes back a little different from each series' scale.
+    digits = 6 - int(np.log10(scale.min()))
+    raw = raw.round(digits)
+    has_labels = windows.schema.holds_labels(windows.schema.known[places[0]])
+    distinct, counts = np.unique(raw[~np.isnan(raw)], return_counts=True)
+    is_discrete = has_labels or len(distinct) == 2 or (len(distinct) <= FEW_VALUES and np.median(counts) >= 2)
 
-    # Rounded, since the same value comes back a little different from each series' scale.
-    _, first, counts = np.unique(np.round(raw[observed] / scale.max(), 6), return_index=True, return_counts=True)
-    distinct = raw[observed][first]
-    schema = windows.schema
-    unit: Unit
-    if schema.roles[role].is_table_wide:
-        unit, values, step = "standard", standard, 1 / scale.item()
-    elif len(distinct) <= FEW_VALUES or schema.roles[role].name in schema.labels:
-        unit, values, step = "raw", raw, 1.0
+    if windows.schema.roles[role].is_table_wide:
+        values = Values(Feature(role, "standard"), raw, standard, step=1 / scale.item())
+    elif is_discrete:
+        values = Values(Feature(role, "raw"), raw, raw, step=1.0)
     else:
-        unit, values, step = "relative", raw / np.hypot(mean, scale), 1.0
+        values = Values(Feature(role, "relative"), raw, raw / typical_size(mean, scale), step=1.0)
+    return [_discrete_forms(values, has_labels)] if is_discrete else _continuous_forms(values)
 
-    line = Feature(role, unit)
-    if schema.holds_labels(schema.known[places[0]]):
-        return [_levels(line, values[observed][first], counts, step)]
-    centred = values - np.nansum(values, axis=1, keepdims=True) / observed.sum(axis=1, keepdims=True).clip(min=1)
-    low, high = float(np.nanmin(values)), float(np.nanmax(values))
-    straight = Form((line,), float(np.nanstd(centred)), limits=(2 * low - high, 2 * high - low))
+
+def _discrete_forms(values: Values, has_labels: bool) -> list[Form]:
+    observed = ~np.isnan(values.raw)
+    distinct, first, counts = np.unique(values.raw[observed], return_index=True, return_counts=True)
+    points = values.converted[observed][first]
+    # The commonest value is the one of no effect, like any that is missing or new.
+    others = points[np.argsort(-counts, kind="stable")[1 : MOST_LEVELS + 1]].tolist()
+    levels = Form(tuple(_level(values.line, at, values.step / 4) for at in others), size=1.0)
+    if has_labels:
+        return [levels]
+    straight = _straight(values.line, values.converted)
     if len(distinct) == 2:
         return [straight]
-    if len(distinct) > FEW_VALUES or np.median(counts) < 2:
-        knots = np.unique(np.quantile(values[observed], KNOTS))
-        knots = knots[(knots > low) & (knots < high)]
-        return [straight, _bent(straight, knots)] if len(knots) and observed.sum() >= CELLS_TO_BEND else [straight]
     # Codes count up in ones, and nothing lies between two of them. Other values, such as 0, 10 and 25, are amounts.
-    are_codes = np.allclose(distinct, distinct.round(), rtol=0, atol=1e-6) and np.median(np.diff(distinct)) < 1.5
-    points = values[observed][first]
-    return [straight, _levels(line, points, counts, step) if are_codes else _bent(straight, points[1:-1])]
+    are_codes = (distinct % 1 == 0).all() and np.median(np.diff(distinct)) < 1.5
+    return [straight, levels if are_codes else _bent(straight, points[1:-1])]
+
+
+def _continuous_forms(values: Values) -> list[list[Form]]:
+    """A zero that is common may be a state of its own: a price of 0 is no bargain, but an item that isn't on sale."""
+    line, converted, forms = values.line, values.converted, []
+    is_zero = values.raw == 0
+    if is_zero.mean() >= MANY_ZEROS and is_zero.sum() > 1 and np.nanmin(values.raw) == 0:
+        zero = float(converted[is_zero][0])
+        converted = np.where(is_zero, np.nan, converted)
+        forms.append([Form((_level(line, zero, reach=1e-4 * (float(np.nanmedian(converted)) - zero)),), size=1.0)])
+    if not _moves(converted):
+        return forms
+
+    observed = converted[~np.isnan(converted)]
+    straight = _straight(line, converted)
+    knots = np.unique(np.quantile(observed, KNOTS))
+    knots = knots[(knots > observed.min()) & (knots < observed.max())]
+    rivals = [straight, _bent(straight, knots)] if len(knots) and len(observed) >= CELLS_TO_BEND else [straight]
+    # A series that was new in training has no size to speak of, so its relative values can be anything.
+    return [*forms, [form.bounded() for form in rivals] if forms or line.unit == "relative" else rivals]
+
+
+def _moves(values: np.ndarray) -> bool:
+    return bool((np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)).any())
+
+
+def _straight(line: Feature, values: np.ndarray) -> Form:
+    counts = (~np.isnan(values)).sum(axis=1, keepdims=True)
+    changes = values - np.nansum(values, axis=1, keepdims=True) / counts.clip(min=1)
+    low, high = np.nanquantile(values, [0.005, 0.995]).tolist()
+    if low == high:  # a rare event
+        low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    return Form((line,), float(np.nanstd(changes)), limits=(2 * low - high, 2 * high - low))
 
 
 def _bent(straight: Form, knots: np.ndarray) -> Form:
     edges = [-UNBOUNDED, *knots.tolist(), UNBOUNDED]
     pieces = tuple(straight.features[0]._replace(low=low, high=high) for low, high in pairwise(edges))
-    return straight._replace(features=pieces)
+    lowest, highest = straight.limits
+    return straight._replace(features=pieces, limits=(min(lowest, edges[1]), max(highest, edges[-2])))
 
 
-def _levels(line: Feature, points: np.ndarray, counts: np.ndarray, step: float) -> Form:
-    """The commonest value is the one of no effect, like any that is missing or new."""
-    others = points[np.argsort(-counts, kind="stable")[1 : MOST_LEVELS + 1]].tolist()
-    return Form(tuple(line._replace(low=at - step / 4, high=at + step / 4, is_level=True) for at in others), size=1.0)
+def _level(line: Feature, at: float, reach: float) -> Feature:
+    return line._replace(low=at - reach, high=at + reach, is_level=True)
