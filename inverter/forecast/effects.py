@@ -18,6 +18,7 @@ from inverter_variants.precision import widen, without_autocast
 UNBOUNDED = 1e30  # finite, for JSON
 CLOSED = 0.1  # under a smaller factor, a value says next to nothing about the level
 LOG_FACTORS = (-20.0, 6.0)
+ALL_DAY, HOUR = -1, 3600
 CELLS_PER_CHUNK = 2_000_000
 COVARIATES, DATES = 0, 1  # the columns of `Effects.is_proportional`
 
@@ -34,6 +35,7 @@ class Feature(NamedTuple):
     low: float = -UNBOUNDED
     high: float = UNBOUNDED
     is_level: bool = False
+    hour: int = ALL_DAY  # a table-wide feature may act in one hour of the day only
 
 
 class Effect(NamedTuple):
@@ -91,6 +93,7 @@ class Effects(nn.Module):
     shared_sources: Tensor
     shared_bounds: Tensor
     shared_is_level: Tensor
+    shared_hours: Tensor
     kind_of_day: Tensor
     patterns_of_kind: Tensor
 
@@ -99,7 +102,7 @@ class Effects(nn.Module):
     ) -> None:
         super().__init__()
         self.features, self.patterns = features, patterns
-        self.roles = len(schema.roles)
+        self.has_hours = any(feature.hour != ALL_DAY for feature in features)
         self.scales = False  # whether any effect is proportional; kept on the host, since looking would stall a GPU
         ids = len(schema.names) + 1
         self.register_buffer("weights", torch.zeros(ids, len(features)))
@@ -123,11 +126,16 @@ class Effects(nn.Module):
             "shared_sources": sources[UNSEEN, [features[number].role for number in shared]],
             "shared_bounds": torch.tensor(bounds).reshape(-1, 2),
             "shared_is_level": torch.tensor([features[number].is_level for number in shared], dtype=torch.bool),
+            "shared_hours": torch.tensor([features[number].hour for number in shared], dtype=torch.int64),
             "kind_of_day": torch.from_numpy(kinds),
             "patterns_of_kind": torch.from_numpy(holds).float(),
         }
         for name, tensor in derived.items():
             self.register_buffer(name, tensor, persistent=False)
+
+    @property
+    def needs_clock(self) -> bool:
+        return self.has_hours or bool(self.patterns)
 
     def learn(self, tables: dict[str, Tensor]) -> "Effects":
         """Take these tables, each into the top left corner of the one with its name."""
@@ -170,11 +178,11 @@ class Effects(nn.Module):
         assert batch.covariates is not None
         return _with_blank(fill_gaps(batch.covariates))[:, self.sources[batch.ids]].mT
 
-    def feature_values(self, covariates: Tensor, ids: Tensor) -> Tensor:
+    def feature_values(self, covariates: Tensor, clock: Tensor | None, ids: Tensor) -> Tensor:
         """(time, known) -> (variates, features, time), which is what the weights multiply."""
         given, filled = _with_blank(covariates.T[None]), _with_blank(fill_gaps(covariates[None]))
         values = covariates.new_empty(len(ids), len(self.features), len(covariates))
-        values[:, self.shared] = self._shared_features(given, filled)
+        values[:, self.shared] = self._shared_features(given, filled, None if clock is None else clock[None])
         for number in self.own:
             values[:, number] = self._own_feature(self.features[number], given, filled, ids)[0]
         return values
@@ -196,27 +204,33 @@ class Effects(nn.Module):
     def _by_source(self, batch: Batch, dtype: torch.dtype) -> dict[int, Tensor]:
         effects = {}
         if self.features and batch.covariates is not None:
-            effects[COVARIATES] = self._of_covariates(batch.covariates.to(dtype), batch.ids)
+            effects[COVARIATES] = self._of_covariates(batch.covariates.to(dtype), batch.clock, batch.ids)
         if self.patterns and batch.clock is not None:
             effects[DATES] = self._of_dates(batch.clock, batch.ids).to(dtype)
         return effects
 
-    def _of_covariates(self, covariates: Tensor, ids: Tensor) -> Tensor:
+    def _of_covariates(self, covariates: Tensor, clock: Tensor | None, ids: Tensor) -> Tensor:
         given, filled = _with_blank(covariates.mT), _with_blank(fill_gaps(covariates))
         weights = self.weights[ids].to(filled.dtype)
         effect = self.bias[ids, None].to(filled.dtype)
         if len(self.own) < len(self.features):
-            effect = effect + weights[:, self.shared] @ self._shared_features(given, filled)
+            effect = effect + weights[:, self.shared] @ self._shared_features(given, filled, clock)
         for number in self.own:
             effect = effect + weights[:, number, None] * self._own_feature(self.features[number], given, filled, ids)
         return effect.mT
 
-    def _shared_features(self, given: Tensor, filled: Tensor) -> Tensor:
+    def _shared_features(self, given: Tensor, filled: Tensor, clock: Tensor | None) -> Tensor:
         """A level is read before the gaps are filled, since nothing lies between two labels."""
         low, high = self.shared_bounds.to(filled.dtype)[:, :, None].unbind(dim=1)
         given, filled = given[:, self.shared_sources], filled[:, self.shared_sources]
         level = (given > low) & (given < high)
-        return torch.where(self.shared_is_level[:, None], level.to(filled.dtype), filled.maximum(low).minimum(high))
+        values = torch.where(self.shared_is_level[:, None], level.to(filled.dtype), filled.maximum(low).minimum(high))
+        if not self.has_hours:
+            return values
+        applies = self.shared_hours[:, None] == ALL_DAY
+        if clock is not None:
+            applies = applies | (self.shared_hours[:, None] == (clock % DAY // HOUR)[:, None])
+        return values * applies
 
     def _own_feature(self, feature: Feature, given: Tensor, filled: Tensor, ids: Tensor) -> Tensor:
         sources = self.sources[ids, feature.role]

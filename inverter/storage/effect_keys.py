@@ -21,18 +21,20 @@ EFFECT_TENSORS = {
 
 def write_effects(effects: Effects) -> dict[str, Any]:
     features = [
-        {"role": each.role, "unit": each.unit, "low": each.low, "high": each.high, "is_level": each.is_level}
-        for each in effects.features
+        {"role": role, "unit": unit, "low": low, "high": high, "is_level": is_level, "hour": hour}
+        for role, unit, low, high, is_level, hour in effects.features
     ]
     return {"features": features, "dates": [{"rule": each.rule, "key": each.key} for each in effects.patterns]}
 
 
 def read_effects(saved: dict[str, Any], tensors: dict[str, Tensor], schema: Schema) -> Effects:
-    features = tuple(
-        Feature(each["role"], each["unit"], float(each["low"]), float(each["high"]), bool(each["is_level"]))
-        for each in saved["features"]
-    )
+    features = tuple(map(_read_feature, saved["features"]))
     if any(feature.unit not in UNITS for feature in features):
         raise ValueError("it states a covariate in a unit that there is not")
     patterns = tuple(DatePattern(rule=each["rule"], key=int(each["key"])) for each in saved["dates"])
     return Effects(schema, features, patterns).learn({name: tensors[key] for key, name in EFFECT_TENSORS.items()})
+
+
+def _read_feature(saved: dict[str, Any]) -> Feature:
+    low, high = float(saved["low"]), float(saved["high"])
+    return Feature(saved["role"], saved["unit"], low, high, bool(saved["is_level"]), int(saved["hour"]))

@@ -64,7 +64,7 @@ def _structure_of_format_1(old: Contents) -> Json:
 
 def _effects_of_format_1(known: int) -> Json:
     """Each covariate had a linear effect on every column."""
-    linear = {"unit": "standard", "low": -1e30, "high": 1e30, "is_level": False}
+    linear = {"unit": "standard", "low": -1e30, "high": 1e30, "is_level": False, "hour": -1}
     return {"features": [{"role": role} | linear for role in range(known)], "dates": []}
 
 

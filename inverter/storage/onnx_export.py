@@ -71,7 +71,7 @@ class InUnits(nn.Module):
         columns = torch.randperm(variates, generator=random) % len(self.ids)
         inputs = {"history": values(self.network.lookback, columns), "columns": columns}
         inputs["history"][0, 0, 0] = torch.nan
-        if self.network.calendar is not None or self.network.effects.patterns:
+        if self.network.calendar is not None or self.network.effects.needs_clock:
             inputs["time"] = torch.randint(2**31, (batch, span), generator=random)
         if len(self.known):
             inputs["known"] = values(span, self.known)

@@ -12,8 +12,9 @@ from inverter.data.names import quoted
 from inverter.data.schema import Schema
 from inverter.data.windows import Windows
 from inverter.forecast.effects import COVARIATES, DATES, Effects
-from inverter.training.effects.covariates import LEAST_GAIN, CovariateSearch, Response
+from inverter.training.effects.covariates import CovariateSearch, Response
 from inverter.training.effects.dates import DateResponse, date_response, has_dates
+from inverter.training.effects.selection import LEAST_GAIN
 from inverter.training.effects.smoothing import Smoother
 
 log = logging.getLogger("inverter")

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from inverter.data.calendar import DAY
 from inverter.data.windows import Windows
-from inverter.forecast.effects import UNBOUNDED, Feature, typical_size
+from inverter.forecast.effects import HOUR, UNBOUNDED, Feature, typical_size
 
 MOST_LEVELS = 48
 FEW_VALUES = 24  # a numeric column with no more distinct values may hold codes
@@ -60,7 +61,12 @@ def possible_forms(windows: Windows, role: int, places: np.ndarray, rows: int) -
         values = Values(Feature(role, "raw"), raw, raw, step=1.0)
     else:
         values = Values(Feature(role, "relative"), raw, raw / typical_size(mean, scale), step=1.0)
-    return [_discrete_forms(values, has_labels)] if is_discrete else _continuous_forms(values)
+    if not is_discrete:
+        return _continuous_forms(values)
+    forms = [_discrete_forms(values, has_labels)]
+    if len(distinct) == 2 and values.line.unit == "standard" and windows.clock is not None:
+        forms += _by_hour(values, windows.clock[:rows].numpy())
+    return forms
 
 
 def _discrete_forms(values: Values, has_labels: bool) -> list[Form]:
@@ -78,6 +84,14 @@ def _discrete_forms(values: Values, has_labels: bool) -> list[Form]:
     # Codes count up in ones, and nothing lies between two of them. Other values, such as 0, 10 and 25, are amounts.
     are_codes = (distinct % 1 == 0).all() and np.median(np.diff(distinct)) < 1.5
     return [straight, levels if are_codes else _bent(straight, points[1:-1])]
+
+
+def _by_hour(values: Values, clock: np.ndarray) -> list[list[Form]]:
+    """An on/off covariate may reshape the day and leave its total alone, as a holiday does to the rush hours."""
+    (level,) = _discrete_forms(values, has_labels=True)[0].features
+    is_on = (values.converted[0] > level.low) & (values.converted[0] < level.high)
+    hours = np.unique(clock[is_on] % DAY // HOUR).tolist()
+    return [[Form(tuple(level._replace(hour=hour) for hour in hours), size=1.0)]] if len(hours) > 1 else []
 
 
 def _continuous_forms(values: Values) -> list[list[Form]]:

@@ -15,10 +15,6 @@ def by_block(values: Tensor) -> Tensor:
     return F.pad(values, (0, -values.shape[-1] % BLOCKS)).unflatten(-1, (BLOCKS, -1))
 
 
-def fold_of_rows(rows: int) -> Tensor:
-    return torch.arange(rows) // -(-rows // BLOCKS) % FOLDS
-
-
 class Products(NamedTuple):
     """Weighted sums of products of the features x and the target y, for each fold and variate."""
 
@@ -30,8 +26,8 @@ class Products(NamedTuple):
     def of(cls, x: Tensor, y: Tensor, precision: Tensor) -> "Products":
         """x is (variates, features, time). y and its precision are (variates, 1, time)."""
         both = torch.cat([y, x], dim=1) * precision.sqrt()
-        fold = fold_of_rows(y.shape[-1])
-        parts = (both[..., fold == number] for number in range(FOLDS))
+        blocks = by_block(both)
+        parts = (blocks[..., fold::FOLDS, :].flatten(-2) for fold in range(FOLDS))
         products = torch.stack([part @ part.mT for part in parts])
         return cls(products[..., 1:, 1:], products[..., 1:, :1], products[..., 0, 0])
 
@@ -42,13 +38,9 @@ class Products(NamedTuple):
         """(variates, features, 1). `spreads` says for each feature how far the variates' weights lie apart."""
         return _solve(self.xx.sum(dim=0), self.xy.sum(dim=0), spreads)
 
-    def solve_without_each_fold(self, spreads: Tensor) -> Tensor:
-        """(folds, variates, features, 1)."""
-        return _solve(self.xx.sum(dim=0) - self.xx, self.xy.sum(dim=0) - self.xy, spreads)
-
     def held_out_errors(self, spreads: Tensor) -> Tensor:
         """(folds,): each fold's squared error under the weights that the others give."""
-        weights = self.solve_without_each_fold(spreads)
+        weights = _solve(self.xx.sum(dim=0) - self.xx, self.xy.sum(dim=0) - self.xy, spreads)
         return self.yy.sum(dim=1) + (weights * (self.xx @ weights - 2 * self.xy)).sum(dim=(1, 2, 3))
 
 

@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 
 from inverter.forecast.effects import CLOSED, LOG_FACTORS
-from inverter.training.effects.pooling import Products, by_block, fold_of_rows
+from inverter.training.effects.pooling import Products, by_block
 from inverter.training.effects.smoothing import Smoother, amounts_above, log_offset, noise_level
 
 PASSES = 4
 SPIKE = 3.0  # noise levels, beyond which a residual's pull stops growing
 LEAST_NOISE = 1e-4
-WILD = 10.0  # noise levels, beyond which an error counts no more
 
 
 class Fit(NamedTuple):
@@ -23,7 +22,6 @@ class Fit(NamedTuple):
     bias: Tensor  # (variates, 1, 1)
     products: Products
     trust: Tensor  # (variates, 1, time): 0 at a gap, and below 1 at a spike
-    noise: Tensor  # (variates, 1, 1)
     inflation: Tensor  # (features,): how many times more a feature gains by chance than among independent cells
 
 
@@ -55,24 +53,17 @@ class Regression:
             bias = -self._usual(weights.mT @ features)
             if exact:
                 effect = weights.mT @ features + bias
-        assert noise is not None
-        return Fit(weights, bias, products, trust, noise, _inflation(x, residuals, precision))
+        return Fit(weights, bias, products, trust, _inflation(x, residuals, precision))
 
-    def held_out_error(self, features: Tensor, spreads: Tensor, fit: Fit, noise: Tensor) -> float:
-        """Of the series themselves, in units of `noise`, so that additive and proportional effects compare."""
-        fold = fold_of_rows(features.shape[-1])
-        effect = torch.empty_like(self.series)
-        for number, weights in enumerate(fit.products.solve_without_each_fold(spreads)):
-            of_fold = weights.mT @ features
-            effect[..., fold == number] = (of_fold - self._usual(of_fold))[..., fold == number]
+    def forecast_errors(self, effect: Tensor) -> Tensor:
+        """(variates, 1, time): of rough forecasts with this effect taken out and put back. NaN at a gap."""
+        observed = ~self.series.isnan()
         if self.zero is None:
-            rest = (self.series - effect).nan_to_num()
-            errors = self.series - effect - self.smoother(rest, fit.trust)
-        else:
-            amounts, factor = amounts_above(self.series, self.zero), effect.clamp(*LOG_FACTORS).exp()
-            rest = (amounts / factor.clamp(min=CLOSED)).nan_to_num()
-            errors = amounts - factor * self.smoother(rest, fit.trust * (factor >= CLOSED))
-        return float((errors / noise).clamp(-WILD, WILD).square().nansum())
+            rest = self.series - effect
+            return rest - self.smoother.forecast(rest.nan_to_num(), observed.double())
+        amounts, factor = amounts_above(self.series, self.zero), effect.clamp(*LOG_FACTORS).exp()
+        rest = amounts / factor.clamp(min=CLOSED)
+        return amounts - factor * self.smoother.forecast(rest.nan_to_num(), (observed & (factor >= CLOSED)).double())
 
     def _response(self, effect: Tensor) -> Tensor:
         """The offset shrinks and grows with the factor, so that in the end it hides none of the effect."""

@@ -21,6 +21,15 @@ class Smoother(NamedTuple):
         season = self.season(values, weights)
         return season + _local_line(values - season, weights, self.reach)
 
+    def forecast(self, values: Tensor, weights: Tensor) -> Tensor:
+        """A rough forecast of each row: its season, and the level of some rows that end half a reach before it."""
+        season = self.season(values, weights)
+        weighted, half = (values - season) * weights, self.reach // 2
+        overall = weighted.sum(dim=-1, keepdim=True) / (weights.sum(dim=-1, keepdim=True) + TINY)
+        sums, totals = (_sums(F.pad(each, (2 * half + 1, 0)), half) for each in (weighted, weights))
+        level = (sums + 1e-3 * overall) / (totals + 1e-3)
+        return season + level[..., : values.shape[-1]]
+
     def season(self, values: Tensor, weights: Tensor) -> Tensor:
         if self.period == 1:
             return torch.zeros_like(values)
