@@ -57,7 +57,9 @@ def choose_split(rows: int, variates: int, horizon: int) -> ChosenSplit:
     (ChosenSplit(train=12, validation=6, test=6), ChosenSplit(train=45858, validation=2071, test=2071))
     """
     if rows < FEWEST_ROWS:
-        raise InverterError(f"A fit needs {FEWEST_ROWS} rows, and the data has {rows}. Add rows.")
+        raise InverterError(
+            f"A fit needs {FEWEST_ROWS} rows with values to forecast, and the data has {rows}. Add rows."
+        )
     most_origins = min(max(MOST_TOKENS // variates, ORIGINS_WHEN_WIDE), MOST_ORIGINS)
     origins = min(max(int(HELD_OUT_SHARE * rows) - horizon + 1, SEVERAL_ORIGINS), most_origins)
     held_out = min(origins + horizon - 1, rows // 4)

@@ -13,7 +13,7 @@ from inverter.data.outliers import without_outliers
 from inverter.data.schema import UNSEEN, Schema
 from inverter.data.seasons import find_seasons
 from inverter.data.span import Span
-from inverter.data.split import Split, choose_split, split_for_training
+from inverter.data.split import ChosenSplit, Split, choose_split, split_for_training
 from inverter.data.windows import Windows
 from inverter.errors import InverterError, option
 from inverter.forecast.column_model import ColumnModel
@@ -136,19 +136,21 @@ def _prepare_training_on(earlier: Fitted, table: Table, training: Training, read
 
 def _split(table: Table, schema: Schema, training: Training, lookback: int | None, horizon: int) -> Split:
     rows, variates = table.values.shape
-    if training.split is None:
-        return choose_split(_rows_before_plan(table, schema, training), variates, horizon)
-    return split_for_training(training.split, rows, lookback or 1, horizon)  # a chosen lookback will fit the split
+    if training.split is not None:
+        return split_for_training(training.split, rows, lookback or 1, horizon)  # a chosen lookback will fit the split
+    # Only rows with a target count. A part that fell in an outage, or on the plan at the end, would have no errors.
+    counted = _rows_with_targets(table, schema, training)
+    shares = choose_split(len(counted), variates, horizon)
+    validation, test, end = int(counted[shares.train]), int(counted[shares.learned]), int(counted[-1]) + 1
+    return ChosenSplit(validation, test - validation, end - test)
 
 
-def _rows_before_plan(table: Table, schema: Schema, training: Training) -> int:
-    """The last rows may hold only the known covariates' future, and a part of those would have nothing to score."""
-    rows = len(table.values)
-    if not np.isnan(table.values[-1]).any():
-        return rows
+def _rows_with_targets(table: Table, schema: Schema, training: Training) -> np.ndarray:
+    rows, is_missing = len(table.values), np.isnan(table.values)
+    if not is_missing.any():
+        return np.arange(rows)
     schema = schema.with_columns(table, Split(rows, 0, 0)).with_roles(training.target, training.known)
-    has_target = ~np.isnan(table.values[:, schema.is_target[schema.ids_of(table.names)]]).all(axis=1)
-    return rows - int(has_target[::-1].argmax())
+    return np.flatnonzero(~is_missing[:, schema.is_target[schema.ids_of(table.names)]].all(axis=1))
 
 
 def _rows_for_effects(split: Split, training: Training) -> int:

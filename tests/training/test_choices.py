@@ -48,6 +48,15 @@ def test_a_model_of_your_own_may_look_back_further_than_the_data():
     assert fit(invert(lookback=96, horizon=24, dim=16), waves(30), training=BRIEF).scores.windows == 7
 
 
+@pytest.mark.parametrize("empty", [slice(0, 300), slice(270, 345), slice(330, 395)], ids=str)
+def test_no_part_falls_into_an_outage(empty):
+    data = waves(400)
+    data.iloc[empty] = np.nan
+    forecaster = fit("auto", data, horizon=6, training=Training(epochs=0))
+    assert forecaster.scores.mse < forecaster.scores.baselines["last"].mse
+    assert forecaster.forecast(data, level=80).notna().all(axis=None)
+
+
 def test_no_target_lies_in_a_later_part():
     fitted, windows = prepare(Outline("auto", horizon=12), read_table(monthly(24)), Training())
     for name, cells in {"train": range(9, 0, -1), "validation": range(6, 0, -1), "test": range(6, 0, -1)}.items():
