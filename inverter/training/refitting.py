@@ -11,6 +11,7 @@ from inverter.data.split import ChosenSplit, Split
 from inverter.data.windows import Windows
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import calibrate_intervals
+from inverter.relations.anomalies.calibration import rescale_attention
 from inverter.seeding import seeded
 from inverter.training.effects import fit_effects
 from inverter.training.fitted import Fitted
@@ -60,6 +61,9 @@ def refit(
     if not _is_interrupted(processes, interrupt):
         refitted = _refit(fitted, windows, processes, interrupt)
         if not _is_interrupted(processes, interrupt):
+            if fitted.history and fitted.detector is not None:
+                detector = rescale_attention(refitted.network, windows, fitted.detector, fitted.span.split.train)
+                refitted = replace(refitted, detector=detector)
             log.info(f"Refitted on all {refitted.span.split.train:,} rows. The scores are from before that.")
             return refitted
     split = fitted.span.split

@@ -5,6 +5,7 @@ import pytest
 
 from inverter import Forecaster, InverterError, Training, fit, invert, load
 from inverter.data import read_table
+from inverter.relations.anomalies.alarms import gather_evidence
 from inverter.training import calibrate, initialise, prepare, refit, score, train
 from inverter.training.trainer import Trainer
 from tests.quick import quick_fit, sawteeth, waves
@@ -104,6 +105,15 @@ def test_ctrl_c_skips_the_refit_and_says_so(at, monkeypatch, caplog):
     assert (len(taken), forecaster.fitted.span.split) == (at, (420, 90, 90))
     assert "The refit is skipped" in caplog.text
     assert forecaster.evaluate(waves()) == forecaster.scores
+
+
+def test_the_attention_of_the_refitted_network_is_measured_on_its_own_scale():
+    data = sawteeth(600)
+    pair = before_and_after(data, epochs=1, batch_size=8, learning_rate=1e-2)
+    before, after = (
+        gather_evidence(each.fitted.network, each.fitted.detector, each.match(data)).attention.mean() for each in pair
+    )
+    assert after == pytest.approx(before, rel=0.15)
 
 
 def test_the_false_alarm_rate_stays_after_a_refit():

@@ -1,7 +1,7 @@
 """What a fit learns for its alarms: the normal state, and the scores that normal rows reach."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -11,7 +11,7 @@ from inverter.data.split import Split
 from inverter.data.windows import Windows
 from inverter.errors import InverterError, option
 from inverter.forecast.column_model import ColumnModel
-from inverter.relations.anomalies.evidence import NormalState, anomaly_score
+from inverter.relations.anomalies.evidence import AttentionTerm, NormalState, anomaly_score
 from inverter.relations.anomalies.signals import Signals, read_signals
 from inverter.relations.anomalies.smoothing import RECENT
 
@@ -74,6 +74,16 @@ def calibrate_detector(
     if absent:
         log.warning(f"The alarms are set anew for this data's columns, and no longer cover {quoted(absent)}.")
     return detector
+
+
+def rescale_attention(network: ColumnModel, windows: Windows, detector: Detector, end: int) -> Detector:
+    """For a network that was trained further. Its attention moves more, which on the old scale would raise alarms."""
+    windows = windows.shortened()
+    forecast_rows = max(FORECAST_CELLS // windows.variates, FEWEST_FORECAST_ROWS)
+    rows = range(max(end - forecast_rows, 0), end)
+    scale = AttentionTerm.fit(read_signals(network, windows, detector.constant, rows, rows).attention).scale
+    term = AttentionTerm(np.where(np.isnan(scale), detector.normal.attention.scale, scale))
+    return replace(detector, normal=replace(detector.normal, attention=term))
 
 
 def _fit_detector(network: ColumnModel, windows: Windows, split: Split) -> Detector | None:
