@@ -1,0 +1,1 @@
+"""Pretraining the prior, on generated series alone."""

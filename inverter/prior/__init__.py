@@ -1,0 +1,1 @@
+"""The pretrained starting point of every forecast."""

@@ -1,0 +1,145 @@
+"""The prior's network. It doesn't draw a forecast: it says how to mix levels, slopes and seasonal profiles into one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from inverter.prior.outlook import Outlook
+from inverter.prior.profiles import PROFILES, RATIOS, Profiles, seasonal_profiles
+from inverter.prior.summary import CONTEXT, FEATURES, LONG_MEMORIES, MEMORIES, MOST_RECENT, Summariser, Summary
+
+DIM, HIDDEN, DEPTH = 256, 384, 6
+# The steps ahead at which the mix is given. It changes along straight lines between them, and not after the last.
+KNOTS = (1, 2, 3, 5, 8, 13, 24, 48, 96, 192, 384, 1024)
+FINE_KNOTS = (*range(1, 17), *range(18, 33, 2), *range(36, 65, 4), 72, 80, 96, 128)
+FAR = 1000.0  # a floor further off than this, in the window's scale, is as good as none
+LEVELS = len(MEMORIES) + len(LONG_MEMORIES)
+MIX = {"profiles": PROFILES, "levels": LEVELS, "slopes": len(MEMORIES) - 1, "skews": 4, "shifts": 2, "spreads": 5}
+
+
+class Scaled(NamedTuple):
+    """A (time, series) window in its own scale, with zeros in its gaps."""
+
+    series: Tensor
+    observed: Tensor
+    floor: Tensor
+    centre: Tensor
+    scale: Tensor
+
+
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(DIM)
+        self.up = nn.Linear(DIM, 2 * HIDDEN)
+        self.down = nn.Linear(HIDDEN, DIM)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, value = self.up(self.norm(x)).chunk(2, dim=-1)
+        return x + self.down(F.silu(gate) * value)
+
+
+class Prior(nn.Module):
+    """Forecasts each series by itself, from any history, with gaps, at any step and to any horizon."""
+
+    knots: Tensor
+    fine_knots: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.summariser = Summariser()
+        self.embedding = nn.Linear(FEATURES, DIM)
+        self.blocks = nn.Sequential(*(Block() for _ in range(DEPTH)))
+        self.norm = nn.LayerNorm(DIM)
+        self.head = nn.Linear(DIM, len(KNOTS) * sum(MIX.values()) + len(FINE_KNOTS))
+        self.register_buffer("knots", torch.tensor(KNOTS, dtype=torch.float32), persistent=False)
+        self.register_buffer("fine_knots", torch.tensor(FINE_KNOTS, dtype=torch.float32), persistent=False)
+
+    def forward(self, history: Tensor, floor: Tensor, seasons: Sequence[float], steps: Tensor) -> tuple[Outlook, Tensor]:
+        """The outlook, as (steps, series) in the units of `history`, and the network's (series, DIM) state.
+
+        Args:
+            history: (time, series), with NaN in its gaps.
+            floor: (series,): the value that a series can't fall below, or -inf.
+            seasons: Up to two periods in steps, the shorter first.
+            steps: The steps ahead to forecast, counted from 1.
+        """
+        window = scaled(history[-CONTEXT:], floor)
+        length = len(window.series)
+        periods = [round(season) for season in seasons if 2 <= round(season) <= length]
+        recent = min(max([192, *(2 * period for period in periods[:1])]), MOST_RECENT, length)
+        profiles = seasonal_profiles(window.series, window.observed, window.floor, periods, recent, steps)
+        summary = self.summariser(window.series, window.observed, window.floor, periods, profiles)
+        state = self.encode(summary.features.T)
+        mean, median, lower, upper = self.decode(state, summary, profiles, window.floor, steps)
+        centre, scale = window.centre, window.scale
+        return Outlook(centre + scale * mean, centre + scale * median, scale * lower, scale * upper), state
+
+    def encode(self, features: Tensor) -> Tensor:
+        # Pretraining is twice as fast in half precision, on a processor that has it.
+        with torch.autocast("cpu", enabled=self.training):
+            return self.norm(self.blocks(self.embedding(features).float()))
+
+    def decode(self, state: Tensor, summary: Summary, profiles: Profiles, floor: Tensor, steps: Tensor) -> Outlook:
+        output = self.head(state).T.contiguous()
+        free, mix = output[: len(FINE_KNOTS)], output[len(FINE_KNOTS) :].unflatten(0, (-1, len(KNOTS)))
+        gates, levels, slopes, skews, shifts, spreads = mix.split(list(MIX.values()))
+        gates = (gates + 1 / 3) * (3 / PROFILES)
+        between = _interpolation(self.knots, steps)
+
+        level = between @ self._level(summary, gates, levels, slopes)
+        height = (level - floor).clamp(min=0.01)
+        swings = (between @ gates) * profiles.future
+        path = level + swings[RATIOS].sum(dim=0) * height + swings[RATIOS.stop :].sum(dim=0)
+
+        # The spread follows the phases that were restless, the forecast's height, and how far the profiles disagree.
+        rise = (((path - floor).clamp(min=0) + summary.noise) / ((-floor).clamp(min=0) + summary.noise)).log()
+        doubt = ((profiles.future[RATIOS.stop] - profiles.future[-2]).abs() / summary.noise).log1p()
+        spreads = between @ spreads
+        shared = (spreads[2] * profiles.unrest + spreads[3] * rise.detach() + spreads[4] * doubt) / 2
+        lower, upper = summary.noise * (spreads[:2] + shared).clamp(-8, 8).exp()
+
+        width = (lower + upper) / 2
+        path = path + width * (_interpolation(self.fine_knots, steps) @ free) * (steps < FINE_KNOTS[-1])[:, None]
+        skew = (skews.unflatten(0, (2, 2)) * summary.skews[:, None]).sum(dim=1)
+        mean, median = path + between @ skew + width * (between @ shifts)
+        return Outlook(mean, median, lower, upper)
+
+    def _level(self, summary: Summary, gates: Tensor, levels: Tensor, slopes: Tensor) -> Tensor:
+        """(knots, series): a mix of exponential means and the slopes between them, without the chosen profiles."""
+        adjusted = summary.levels[0, :, None] - (gates[:, None] * summary.levels[1:, :, None]).sum(dim=0)
+        shares = (2 * levels).softmax(dim=0)
+        long_levels = summary.long_levels[:, None].expand(-1, len(KNOTS), -1)
+        level = (shares * torch.cat([adjusted, long_levels])).sum(dim=0)
+
+        ages = summary.ages[:, None]
+        slope = (adjusted[:-1] - adjusted[1:]) / (ages[1:] - ages[:-1] + 0.1)
+        reach = 4 * ages[1:] + 2  # a slope measured over few steps says little about many
+        return level + (slopes * slope * reach * (1 - (-self.knots[:, None] / reach).exp())).sum(dim=0) / 4
+
+
+def scaled(history: Tensor, floor: Tensor) -> Scaled:
+    """Centre and scale lean on the recent steps. They keep the input's precision, so float64 survives any offset."""
+    is_observed = ~history.isnan()
+    observed = is_observed.float()
+    anchor = history.masked_fill(~is_observed, -torch.inf).amax(dim=0).nan_to_num(neginf=0)
+    series = (history - anchor).float().masked_fill(~is_observed, 0)
+
+    recency = 1 / (torch.arange(len(series), 0, -1, device=series.device) + 48.0) ** 2
+    total = (recency @ observed).clamp(min=1e-20)
+    centre = recency @ series / total
+    series = (series - centre) * observed
+    height = (anchor + centre - floor).float()
+    # A few values say little about their spread, but their distance from zero says something.
+    scale = recency @ series.abs() / total + height.nan_to_num(posinf=0).abs() / (2 * observed.sum(dim=0) + 1) ** 3
+    divisor = torch.where(scale > 0, scale, 1)
+    return Scaled(series / divisor, observed, -(height / divisor).clamp(max=FAR), anchor + centre, scale)
+
+
+def _interpolation(knots: Tensor, steps: Tensor) -> Tensor:
+    """(steps, knots): the weights of a straight line between each step's two knots."""
+    passed = ((steps[:, None] - knots[:-1]) / (knots[1:] - knots[:-1])).clamp(0, 1)
+    return F.pad(passed, (1, 0), value=1) - F.pad(passed, (0, 1))

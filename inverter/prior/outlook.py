@@ -1,0 +1,28 @@
+"""A forecast's distribution: a mean, a median, and a width on each side of it."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Outlook(NamedTuple):
+    """The distribution at each step. The median and the quantiles may lie below a floor, and then mean the floor."""
+
+    mean: Tensor
+    median: Tensor
+    lower: Tensor  # from the median down to the 10% quantile
+    upper: Tensor  # and up to the 90% quantile
+
+
+def logistic_shape(levels: Tensor) -> Tensor:
+    """How many widths each quantile lies from the median. Errors have heavier tails than a normal curve."""
+    return levels.logit() / math.log(9)
+
+
+def quantiles(outlook: Outlook, levels: Tensor) -> Tensor:
+    """(..., levels), rising with the level."""
+    shape = logistic_shape(levels)
+    widths = torch.where(shape < 0, outlook.lower[..., None], outlook.upper[..., None])
+    return outlook.median[..., None] + shape * widths
