@@ -280,7 +280,7 @@ class Forecaster:
             table = without_outliers(table, schema)
         if network.calendar is not None and table.times is None:
             log.warning("The data has no times, so the learned cycles and identities go unused.")
-        return Windows.of(table, schema, network.lookback, network.horizon)
+        return Windows.of(table, schema, network.lookback, network.horizon, self.fitted.context)
 
     def __repr__(self) -> str:
         network = self.fitted.network

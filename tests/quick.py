@@ -8,6 +8,8 @@ from inverter import Training, fit, invert
 
 LOOKBACK, HORIZON = 24, 6
 PUBLISHED = "0.7,0.1,0.2"
+# The prior takes longer than all the rest, so the tests that concern it ask for it.
+QUICK = {"split": PUBLISHED, "epochs": 2, "max_batches": 6, "accelerator": "cpu", "prior": False}
 # Enough to learn `sawteeth()`.
 LEARNING = {"epochs": 4, "max_batches": 50, "batch_size": 16, "learning_rate": 1e-2}
 
@@ -46,5 +48,5 @@ def shops(names=("north", "south", "east"), end="2023-06-30"):
 def quick_fit(data, attention="full", *, model=None, reading=None, **training):
     torch.manual_seed(0)
     shape = {"lookback": LOOKBACK, "horizon": HORIZON, "dim": 16, "heads": 2, "depth": 1} | (model or {})
-    settings = Training(**{"split": PUBLISHED, "epochs": 2, "max_batches": 6, "accelerator": "cpu"} | training)
+    settings = Training(**(QUICK | training))
     return fit(invert(attention, **shape), data, training=settings, reading=reading)

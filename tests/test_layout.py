@@ -15,6 +15,7 @@ RANK = {
     "adapt": 1,
     "data": 2,
     "model": 2,
+    "prior": 2,
     "forecast": 3,
     "testing": 3,
     "relations": 4,

@@ -31,7 +31,7 @@ def main(*, rounds: int = 80, seed: int = 0, out: Path = Path("prior.safetensors
     """
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)  # long exponential means are full of tiny numbers, which are slow
-    prior = untrained()
+    prior = Untrained()
     optimisers = _optimisers(prior)
     checkpoint = out.with_suffix(".checkpoint")
     progress = {"rounds": rounds, "seed": seed, "done": 0, "seconds": 0.0}
@@ -45,19 +45,26 @@ def main(*, rounds: int = 80, seed: int = 0, out: Path = Path("prior.safetensors
         states = [each.state_dict() for each in (prior, *optimisers)]
         torch.save((progress, states), checkpoint.with_suffix(".part"))
         checkpoint.with_suffix(".part").replace(checkpoint)
-        print(f"round {number + 1} of {rounds}: loss {loss:.4f}, {progress['seconds'] / 60:.1f} CPU-minutes", flush=True)
+        print(
+            f"round {number + 1} of {rounds}: loss {loss:.4f}, {progress['seconds'] / 60:.1f} CPU-minutes", flush=True
+        )
 
     weights = {name: weight.half() for name, weight in prior.state_dict().items()}
     save_file(weights, out, metadata={name: str(round(progress[name])) for name in ("rounds", "seed", "seconds")})
 
 
-def untrained() -> Prior:
-    """It starts as an even mix of levels and profiles."""
-    prior = Prior()
-    with torch.no_grad():
-        prior.head.weight *= 0.02
-        prior.head.bias.zero_()
-    return prior
+class Untrained(Prior):
+    """Starts as an even mix of levels and profiles."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        with torch.no_grad():
+            self.head.weight *= 0.02
+            self.head.bias.zero_()
+
+    def encode(self, features: Tensor) -> Tensor:
+        with torch.autocast("cpu"):  # much faster, on a processor that has bfloat16
+            return super().encode(features)
 
 
 def loss_of(prior: Prior, group: Group) -> Tensor:

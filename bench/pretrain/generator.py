@@ -19,11 +19,14 @@ class Generator:
 
     def series(self) -> np.ndarray:
         is_seasonal = bool(self.seasons) and self.chance(0.85 if self.period > 12 or len(self.seasons) > 1 else 0.65)
+        if is_seasonal and self.chance(0.06):
+            return self.measured(self.clockwork(), is_seasonal)
         season = self.season() if is_seasonal else np.zeros(self.length)
-        rest = self.movement() + self.noise()
+        # An index or a price is often all movement, with no noise of measurement.
+        rest = self.movement() + self.noise() * (1 if is_seasonal or self.chance(0.75) else 0.01)
         if is_seasonal:
             rest *= self.size(0.08, 2.5)
-            if self.chance(0.35):  # restless at some phases, calm at others
+            if self.chance(0.45):  # restless at some phases, calm at others
                 rest *= np.exp(self.uniform(-0.3, 0.7) * season.clip(-2, 2))
         return self.measured(season + rest, is_seasonal)
 
@@ -36,7 +39,7 @@ class Generator:
             (0.55, lambda: self.wander(self.size(0.5, 2 * reach))),
             (0.35, lambda: self.wander(self.size(reach, 40 * reach))),
             (0.35 if self.has_days else 0.5, lambda: self.shocks().cumsum() / math.sqrt(2 * reach)),
-            (0.3, lambda: self.smooth(self.size(1, 6 * reach))),
+            (0.45 if self.has_days else 0.3, lambda: self.smooth(self.size(1, 6 * reach))),
             (0.06 if self.has_days else 0.4, self.trend),
             (0.2, self.jumps),
             (0.15, self.episodes),
@@ -67,12 +70,9 @@ class Generator:
 
     def trend(self) -> np.ndarray:
         """A steady drift, and a slope that changes: slowly, or at a few turning points."""
-        if self.chance(0.7):
-            slope = self.wander(self.size(2, 200))
-        else:
-            slope = self.held(self.size(15, 300))
-        drift = self.random.normal(0.5, 1) * self.chance(0.75)
-        return (self.size(0.1, 1.5) * slope + drift).cumsum() * self.size(0.3, 4) / max(self.period, 8)
+        slope = self.wander(self.size(2, 200)) if self.chance(0.7) else self.held(self.size(15, 300))
+        drift = self.random.normal(0.7, 1) * self.chance(0.75)
+        return (self.size(0.1, 1.5) * slope + drift).cumsum() * self.size(0.3, 6) / max(self.period, 8)
 
     def jumps(self) -> np.ndarray:
         return 3 * self.events(self.size(2, 30) * self.period).cumsum()
@@ -116,6 +116,12 @@ class Generator:
         if len(self.seasons) == 2 and not self.has_days:
             season = self.size(0.1, 1.5) * self.with_holidays(season) * self.chance(0.85) + self.year()
         return _unit(season)
+
+    def clockwork(self) -> np.ndarray:
+        """A season with next to no noise, whose level and size glide."""
+        level, size = (self.smooth(self.period * self.size(3, 40)) for _ in range(2))
+        season = self.repeating(self.period) * np.exp(self.size(0.01, 0.4) * size)
+        return season + self.size(0.05, 2) * level + self.size(0.002, 0.05) * self.normal()
 
     def repeating(self, period: float) -> np.ndarray:
         shape = self.shape(round(period))
@@ -170,8 +176,13 @@ class Generator:
         if self.chance(0.5):
             return season
         year = self.seasons[1]
-        is_holiday = (self.random.random(math.ceil(year)) < 0.02)[(self.time % year).astype(int)]
-        return np.where(is_holiday | (self.random.random(self.length) < 0.008), season.min(), season)
+        day = (self.time % year).astype(int)
+        is_holiday = (self.random.random(math.ceil(year)) < 0.02)[day] | (self.random.random(self.length) < 0.008)
+        season = np.where(is_holiday, season.min(), season)
+        for _ in range(self.random.integers(4)):  # quiet weeks, such as those of summer
+            spell = (day - self.uniform(0, year)) % year < self.size(4, 40)
+            season = season - spell * self.uniform(0.1, 0.6) * (season - season.min() + self.uniform(0, 2))
+        return season
 
     def year(self) -> np.ndarray:
         return self.size(0.1, 2) * self.chance(0.65) * self.repeating(self.seasons[1])
@@ -188,7 +199,7 @@ class Generator:
         elif kind < 0.36:
             series = signal - signal.min() + signal.std() * self.size(0.1, 30)
         elif kind < 0.62:
-            series = np.exp(self.size(0.03, 0.9) * gentle)
+            series = np.exp(self.size(0.03, 1.1) * gentle)
         elif kind < 0.68:  # nothing at night, or out of season
             series = (signal - np.quantile(signal, self.uniform(0.02, 0.6))).clip(min=0)
         elif kind < 0.73:  # speeds and efficiencies: near a ceiling, with deep dips

@@ -88,7 +88,9 @@ def _with_gaps(random: np.random.Generator, history: Tensor) -> Tensor:
     missing = np.zeros((length, size), dtype=bool)
     late, scattered, outage = (slice(size * first // 32, size * last // 32) for first, last in ((0, 5), (4, 7), (6, 9)))
     missing[:, late] = age >= length ** random.uniform(0.1, 1, missing[0, late].shape)
-    missing[:, scattered] |= random.random(missing[:, scattered].shape) < random.random(missing[0, scattered].shape) ** 2 * 0.7
+    missing[:, scattered] |= (
+        random.random(missing[:, scattered].shape) < random.random(missing[0, scattered].shape) ** 2 * 0.7
+    )
     end = length ** random.uniform(0, 1, missing[0, outage].shape) * (random.random(missing[0, outage].shape) < 0.7)
     missing[:, outage] |= (end - 1 <= age) & (age < end + length ** random.uniform(0, 0.8, end.shape) - 1)
     missing[-1] &= ~missing.all(axis=0)

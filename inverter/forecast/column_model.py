@@ -15,12 +15,19 @@ from inverter.data.names import quoted
 from inverter.data.schema import UNSEEN, Schema
 from inverter.data.windows import Batch, Windows
 from inverter.errors import InverterError
+from inverter.forecast.blend import Candidates
+from inverter.forecast.correction import Correction, Start
 from inverter.forecast.effects import Effect, Effects
 from inverter.forecast.places import Placed, own_rows, put_in_places, require_tokens, uses_order
 from inverter.model import InvertedModel, Standardised
 from inverter.model.architecture import Order
-from inverter.model.standardise import fill_gaps
+from inverter.model.standardise import fill_gaps, standardise
+from inverter.prior.network import Prior
+from inverter.prior.outlook import Outlook
+from inverter.seeding import seeded
 from inverter_variants.precision import without_autocast
+
+SPREAD_FLOOR = 0.5  # in training standard deviations; a quiet lookback doesn't promise a quiet future
 
 
 class Decomposition(NamedTuple):
@@ -36,6 +43,7 @@ class ColumnModel(nn.Module):
     """Gives each column an identity, a cycle over the calendar, and the effects of covariates and dates.
 
     Each table is indexed by the schema's ids and starts at zero. Its first row, for unseen names, stays so.
+    Calling it gives the inverted model's own forecast. `outlook` gives the whole model's, which starts from the prior.
     """
 
     known_ids: Tensor
@@ -63,7 +71,22 @@ class ColumnModel(nn.Module):
         self.effects = Effects(schema) if effects is None else effects
         # Lets a known covariate's token see its future too.
         self.covariate_embedding = nn.Parameter(torch.zeros(dim, self.lookback + self.horizon if schema.known else 0))
+        self.correction: Correction | None = None
         self.to(model.head.weight.device)
+
+    def start_from(self, prior: Prior, seasons: tuple[float, ...]) -> "ColumnModel":
+        """Add a correction of `prior`, of which nothing is used yet."""
+        dim, ids = self.model.architecture.dim, len(self.identities)
+        with seeded():
+            self.correction = Correction(prior, seasons, dim, self.horizon, ids, self.effects.roles).to(self.device)
+        return self
+
+    def with_shares(self, shares: Tensor) -> "ColumnModel":
+        """A copy that uses so much of each candidate: see `Candidates.blend`."""
+        network = copy.deepcopy(self)
+        assert network.correction is not None
+        network.correction.shares.copy_(shares)
+        return network
 
     @property
     def device(self) -> torch.device:
@@ -113,28 +136,71 @@ class ColumnModel(nn.Module):
         effects = self.effects.extended(schema) if effects is None else effects
         network = ColumnModel(copy.deepcopy(self.model).cpu(), schema, self.calendar, effects)
         for name in ("identities", "cycles", "has_cycle", "cycle_path", "covariate_embedding"):
-            learned = getattr(self, name).cpu()
-            corner = tuple(slice(size) for size in learned.shape)
-            getattr(network, name)[corner] = learned
+            _fill_corner(getattr(network, name), getattr(self, name))
+        if self.correction is not None:
+            network.start_from(copy.deepcopy(self.correction.prior), self.correction.seasons)
+            assert network.correction is not None
+            network.correction.shares[:] = self.correction.shares[UNSEEN].cpu()
+            learned = self.correction.state_dict()
+            for name, tensor in network.correction.state_dict().items():
+                if name in learned:
+                    _fill_corner(tensor, learned[name])
         return network.eval()
 
     def forward(self, batch: Batch, identity_ids: Tensor | None = None) -> Tensor:
         """(batch, horizon, variates). `identity_ids` picks the identities and cycles, to drop some in training."""
+        return self._in_places(batch.last(self.lookback), identity_ids)[0]
+
+    def outlook(self, batch: Batch, start: Start | None = None) -> Outlook:
+        """The forecast, with widths that are still to be calibrated. `start` spares the prior's run."""
+        if self.correction is not None:
+            return self.candidates(batch, start=start).blend(self.correction.shares[batch.ids])
+        own = self(batch)
+        width = _spread(batch).expand_as(own)
+        return Outlook(own, own, width, width)
+
+    def start(self, batch: Batch) -> Start:
+        """The prior's forecast, with the effects."""
+        assert self.correction is not None
+        return self.correction.start(batch, self.effects(batch))
+
+    def candidates(self, batch: Batch, identity_ids: Tensor | None = None, start: Start | None = None) -> Candidates:
+        """A `start` may be of the first windows alone, and then only those are corrected."""
+        assert self.correction is not None
+        start = self.start(batch) if start is None else start
+        batch, count = batch.last(self.lookback), start.state.shape[0]
+        own, tokens = self._in_places(batch, identity_ids)
+        assert tokens is not None
+        with without_autocast(own):
+            covariates = None if self.correction.by_step is None else self.effects.own_covariates(batch)[:count]
+            corrected = self.correction(start, own[:count], tokens[:count], covariates)
+        if count == own.shape[0]:  # the prior may still see a variate that has been silent for the whole lookback
+            is_silent = batch.history.isnan().all(dim=1, keepdim=True)
+            own = torch.where(is_silent, start.outlook.mean, own)
+        return Candidates(start.outlook, own, corrected)
+
+    def _in_places(self, batch: Batch, identity_ids: Tensor | None) -> tuple[Tensor, Tensor | None]:
         if not self.keeps_order:
             return self._forecast(batch, batch.ids if identity_ids is None else identity_ids)
         placed = self._place(batch, identity_ids)
-        return self._forecast(placed.batch, placed.identity_ids).index_select(2, placed.places)
+        forecast, tokens = self._forecast(placed.batch, placed.identity_ids)
+        tokens = None if tokens is None else tokens.index_select(1, placed.places)
+        return forecast.index_select(2, placed.places), tokens
 
     def _place(self, batch: Batch, identity_ids: Tensor | None = None) -> Placed:
         return put_in_places(batch, identity_ids, hold=batch.absent is not None and self.uses_order)
 
-    def _forecast(self, batch: Batch, identity_ids: Tensor) -> Tensor:
+    def _forecast(self, batch: Batch, identity_ids: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The inverted model's forecast and, if a correction needs them, its tokens."""
         with without_autocast(batch.history):  # the cycle and the effects go straight into the forecast
             window, offset, cycle, effect = self._decompose(batch, identity_ids)
-        forecast = self.model.predict(window, offset)
+        if self.correction is None:
+            forecast, tokens = self.model.predict(window, offset), None
+        else:
+            forecast, tokens = self.model.predict_and_encode(window, offset)
         if cycle is not None:
             forecast = forecast + cycle
-        return effect.restore(window.restore(forecast))
+        return effect.restore(window.restore(forecast)), tokens
 
     def map_rows(self, batch: Batch, chunk: int) -> Iterator[Tensor]:
         """The attention maps, up to `chunk` rows at a time, as (batch, depth, rows, variates)."""
@@ -173,6 +239,17 @@ class ColumnModel(nn.Module):
         rest = window.series.to(cycle.dtype) - cycle[..., : self.lookback]
         ahead = cycle[..., self.lookback :] + has_cycle * F.linear(rest, self.cycle_path)
         return Standardised(rest, window.missing, window.mean, window.scale), ahead
+
+
+def _fill_corner(table: Tensor, learned: Tensor) -> None:
+    table[tuple(slice(size) for size in learned.shape)] = learned.cpu()
+
+
+def _spread(batch: Batch) -> Tensor:
+    """(batch, 1, variates). For its share of gaps, a window is given the training spread, which is one."""
+    scale = standardise(batch.history, complete=batch.complete).scale.mT
+    gap_share = batch.history.isnan().to(scale.dtype).mean(dim=1, keepdim=True)
+    return scale + gap_share + SPREAD_FLOOR
 
 
 def _why_this_count(windows: Windows) -> str:

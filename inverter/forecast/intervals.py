@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,15 +12,18 @@ from torch import Tensor
 from inverter.data.schema import UNSEEN, Schema
 from inverter.data.windows import Batch, Windows
 from inverter.errors import InverterError, option
+from inverter.forecast.blend import pooled_samples
 from inverter.forecast.column_model import ColumnModel
-from inverter.model.network import evaluating
-from inverter.model.standardise import standardise, steps_since_observed
+from inverter.model.standardise import steps_since_observed
+from inverter.prior.outlook import Outlook, logistic_level, logistic_shape
 
 # The coverages, in percent, at which errors are kept. Model files hold one number for each.
 LEVELS = (0, 1, 10, 20, 30, 40, 50, 60, 70, 75, 80, 85, 90, 92.5, 95, 96.5, 98, 99, 99.5, 99.9)
-CELLS = 4_000_000  # the most errors to calibrate on
+USUAL = LEVELS.index(70)
+# The independent errors that weigh as much as the prior's own widths, and in a column as much as the table's.
+TABLE_SAMPLES, COLUMN_SAMPLES = 30, 100
+WILDEST = 1e3  # widths
 ENOUGH_WINDOWS, ENOUGH_HORIZONS = 500, 10  # to calibrate on without help; windows within a horizon share errors
-SPREAD_FLOOR = 0.5  # in training standard deviations; a quiet lookback doesn't promise a quiet future
 
 
 def band(level: float) -> tuple[float, float]:
@@ -33,17 +37,20 @@ def band(level: float) -> tuple[float, float]:
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """Half an interval is the window's spread, times a factor for the step ahead, times a width for the column."""
+    """A bound lies the outlook's width from the median, times a factor for the step ahead and one for the column."""
 
     growth: Tensor  # (horizon,)
     widths: Tensor  # (ids, LEVELS); the row for unseen names pools all columns
     windows: int  # how many forecasts they were calibrated on
 
-    def offsets(self, batch: Batch, quantiles: Sequence[float]) -> list[Tensor]:
-        """How far each quantile lies from the mean, as (batch, horizon, variates) on the standardised scale."""
-        growth = _growth_at(self.growth.to(batch.history), steps_since_observed(batch.history))
-        size = _spread(batch) * growth
-        return [size * self._signed_widths(quantile).to(size)[batch.ids] for quantile in quantiles]
+    def quantiles(self, outlook: Outlook, ids: Tensor, ages: Tensor, quantiles: Sequence[float]) -> list[Tensor]:
+        """Each as (batch, horizon, variates), on the standardised scale."""
+        growth = _growth_at(self.growth.to(outlook.median), ages)
+        lower, upper = growth * outlook.lower, growth * outlook.upper
+        return [
+            outlook.median + (upper if quantile > 0.5 else lower) * self._signed_widths(quantile).to(growth)[ids]
+            for quantile in quantiles
+        ]
 
     def _signed_widths(self, quantile: float) -> Tensor:
         level = 200 * abs(quantile - 0.5)
@@ -58,27 +65,49 @@ class Intervals:
         return replace(self, widths=torch.cat([self.widths, self.widths[UNSEEN].expand(added, -1)]))
 
 
-def calibrate_intervals(network: ColumnModel, windows: Windows, origins: range, earlier: Intervals | None) -> Intervals:
-    """From the errors at `origins`. A column without any keeps its `earlier` intervals, or gets the pooled ones."""
-    errors, ages = _relative_errors(network, windows, origins)
+class HeldOut(NamedTuple):
+    """Forecasts of rows that the model hasn't learned from, as (windows, horizon, variates)."""
+
+    outlook: Outlook
+    target: Tensor  # NaN where it isn't scored
+    ages: Tensor  # from `stale_steps`
+    samples: Tensor  # (variates,): how many independent errors each has
+    from_prior: bool  # then the widths are those of real quantiles, and stay so as far as errors are lacking
+
+
+def calibrate_intervals(held_out: HeldOut, part: Windows, earlier: Intervals | None) -> Intervals:
+    """A column without errors keeps its `earlier` intervals, or gets the pooled ones."""
+    errors, samples = _relative_errors(held_out, part.floor.float()), pooled_samples(held_out.samples)
     growth = errors.nanmean(dim=(0, 2))
     growth = torch.where(growth > 0, growth, errors.nanmean().clamp(min=1e-12))
-    by_variate = (errors / _growth_at(growth, ages)).flatten(0, 1).T.numpy()
+    if held_out.from_prior:
+        growth = _drawn_towards(torch.ones_like(growth), growth / growth.mean(), samples / 3, TABLE_SAMPLES)
+    by_variate = (errors / _growth_at(growth, held_out.ages)).flatten(0, 1).T.numpy()
     observed = [variate[~np.isnan(variate)] for variate in by_variate]
 
     pooled = _percentiles(np.concatenate(observed))
+    if held_out.from_prior:
+        pooled = _widths_towards(logistic_shape(0.5 + torch.tensor(LEVELS) / 200), pooled, samples, TABLE_SAMPLES)
     if earlier is None:
-        widths = pooled.repeat(len(windows.schema.names) + 1, 1)
+        widths = pooled.repeat(len(part.schema.names) + 1, 1)
     else:
         factor = growth.mean() / earlier.growth.mean()  # moved from one to the other, so that their product stays
         earlier = replace(earlier, growth=earlier.growth * factor, widths=earlier.widths / factor)
         widths = earlier.widths.clone()
         widths[UNSEEN] = pooled
-    for id, variate in zip(windows.ids.tolist(), observed, strict=True):
+    for id, variate, count in zip(part.ids.tolist(), observed, held_out.samples, strict=True):
         if len(variate):
-            widths[id] = _percentiles(variate)
-    intervals = Intervals(growth, widths, len(origins))
+            own = _percentiles(variate)
+            widths[id] = _widths_towards(pooled, own, count, COLUMN_SAMPLES) if held_out.from_prior else own
+    intervals = Intervals(growth, widths, len(part.origins))
     return intervals if earlier is None else _topped_up(intervals, earlier)
+
+
+def stale_steps(network: ColumnModel, batch: Batch) -> Tensor:
+    """(batch, 1, variates): the age of each window's last value, unless the prior has allowed for it already."""
+    if network.correction is None:
+        return steps_since_observed(batch.history)
+    return torch.zeros_like(batch.history[:, :1], dtype=torch.int64)
 
 
 def _topped_up(new: Intervals, earlier: Intervals) -> Intervals:
@@ -90,26 +119,37 @@ def _topped_up(new: Intervals, earlier: Intervals) -> Intervals:
     return Intervals(earlier.growth.lerp(new.growth, share), earlier.widths.lerp(new.widths, share), wanted)
 
 
-def _relative_errors(network: ColumnModel, windows: Windows, origins: range) -> tuple[Tensor, Tensor]:
-    """Absolute errors over their window's spread, NaN where not scored, and the age of each window's last value."""
-    errors, ages = [], []
-    with evaluating(network):
-        for batch in network.batches(windows, windows.sample(origins, CELLS // windows.horizon)):
-            error = (network(batch) - batch.target).abs() / _spread(batch)
-            errors.append(error.masked_fill(~batch.scored_cells(), torch.nan).float().cpu())
-            ages.append(steps_since_observed(batch.history).cpu())
-    return torch.cat(errors), torch.cat(ages)
+def _relative_errors(held_out: HeldOut, floor: Tensor) -> Tensor:
+    """How many widths each value lies from the median. NaN where it isn't scored, or where there is no width."""
+    outlook, target = held_out.outlook, held_out.target
+    widths = torch.where(target < outlook.median, outlook.lower, outlook.upper)
+    errors = (target - outlook.median) / widths
+    if held_out.from_prior:
+        # A value at the floor stands for any below it. Taken as it is, sparse demand would get bands of no width.
+        share = torch.rand(errors.shape, generator=torch.Generator().manual_seed(0))
+        below = logistic_shape((share * logistic_level(errors)).clamp(1e-30, 1 - 1e-6))
+        errors = torch.where(target <= floor, below, errors)
+    errors = errors.abs().clamp(max=WILDEST).masked_fill(widths <= 0, torch.nan)
+    return errors if errors.isfinite().any() else torch.ones_like(errors)
+
+
+def _widths_towards(expected: Tensor, measured: Tensor, samples: Tensor, needed: float) -> Tensor:
+    """By level. Few errors lie beyond a wide interval, so those say less about it."""
+    beyond = ((100 - torch.tensor(LEVELS)) / 20).clamp(max=1)
+    scale = _drawn_towards(expected[USUAL], measured[USUAL], samples, needed) / expected[USUAL].clamp(min=1e-12)
+    widths = _drawn_towards(scale * expected, measured, samples * beyond, 2 * needed)
+    return widths.cummax(dim=0).values
+
+
+def _drawn_towards(expected: Tensor, measured: Tensor, samples: Tensor, needed: float) -> Tensor:
+    """Halfway between them with `needed` samples, but never further from the measurement than chance explains."""
+    distance = (expected.clamp(min=1e-12) / measured.clamp(min=1e-12)).log()
+    chance = 2.5 / samples.sqrt()
+    return measured * (distance * needed / (samples + needed)).clamp(-chance, chance).exp()
 
 
 def _percentiles(errors: np.ndarray) -> Tensor:
     return torch.tensor(np.percentile(errors, LEVELS), dtype=torch.float32)
-
-
-def _spread(batch: Batch) -> Tensor:
-    """(batch, 1, variates). For its share of gaps, a window is given the training spread, which is one."""
-    scale = standardise(batch.history, complete=batch.complete).scale.mT
-    gap_share = batch.history.isnan().to(scale.dtype).mean(dim=1, keepdim=True)
-    return scale + gap_share + SPREAD_FLOOR
 
 
 def _growth_at(growth: Tensor, ages: Tensor) -> Tensor:

@@ -14,7 +14,8 @@ from torch import Tensor
 from inverter.data.windows import Batch, Windows
 from inverter.errors import InverterError, option, require_count
 from inverter.forecast.column_model import ColumnModel
-from inverter.forecast.intervals import Intervals, band
+from inverter.forecast.correction import Start
+from inverter.forecast.intervals import Intervals, band, stale_steps
 from inverter.model.network import evaluating
 
 Numbers = float | Iterable[float] | None
@@ -84,23 +85,28 @@ def require_horizon(asked: int | None, fitted: int) -> int:
 
 
 def predict(
-    network: ColumnModel, intervals: Intervals | None, windows: Windows, batch: Batch, quantiles: Iterable[float] = ()
+    network: ColumnModel,
+    intervals: Intervals | None,
+    windows: Windows,
+    batch: Batch,
+    quantiles: Iterable[float] = (),
+    start: Start | None = None,
 ) -> Prediction:
     """The mean and `quantiles` for a batch of `windows` that is on the network's device."""
     with evaluating(network):
         network.count_tokens(windows)  # so that a refusal names the columns
-        mean = network(batch)
+        outlook = network.outlook(batch, start)
     rising = sorted(set(quantiles))
     if not rising:
-        return Prediction(_floored(windows, mean), {})
+        return Prediction(_floored(windows, outlook.mean), {})
     if intervals is None:
         raise InverterError(
             "This model has no intervals, because its errors were never calibrated on a validation part. "
             f"Fit it with one, as in {option('Training.split', '0.9,0.1,0')}."
         )
-    bounds = (_floored(windows, mean + offset) for offset in intervals.offsets(batch, rising))
-    uncrossed = accumulate(bounds, torch.maximum)
-    return Prediction(_floored(windows, mean), dict(zip(rising, uncrossed, strict=True)))
+    bounds = intervals.quantiles(outlook, batch.ids, stale_steps(network, batch), rising)
+    uncrossed = accumulate((_floored(windows, bound) for bound in bounds), torch.maximum)
+    return Prediction(_floored(windows, outlook.mean), dict(zip(rising, uncrossed, strict=True)))
 
 
 def _floored(windows: Windows, standardised: Tensor) -> Tensor:

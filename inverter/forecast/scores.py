@@ -12,6 +12,7 @@ from inverter.data.windows import Windows
 from inverter.errors import InverterError
 from inverter.forecast.baselines import Baselines
 from inverter.forecast.column_model import ColumnModel
+from inverter.forecast.effects import Effect
 from inverter.forecast.intervals import Intervals, band
 from inverter.forecast.prediction import predict
 
@@ -33,7 +34,7 @@ class Scores:
 
     >>> scores = forecaster.scores
     >>> scores.windows, list(scores.baselines), scores.mse < scores.baselines["last"].mse
-    (85, ['last', 'seasonal', 'linear'], True)
+    (85, ['last', 'seasonal', 'linear', 'prior'], True)
 
     Attributes:
         mse: The mean squared error on the standardised scale, as papers report it.
@@ -110,10 +111,15 @@ def score_windows(
         scored = batch.scored_cells()
         cells += scored.sum(dim=(0, 1)).cpu()
         rivals = baselines.forecasts(windows, batch)  # each forecast in here gets a row in the table
+        start = None
+        if network.correction is not None:
+            start = network.start(batch)
+            has_effects = network.effects.features or network.effects.patterns
+            rivals["prior"] = (network.correction.start(batch, Effect()) if has_effects else start).outlook.mean
         for name, forecast in rivals.items():
             baseline_sums[name] += _error_sums(forecast.maximum(windows.floor) - batch.target, scored)
 
-        prediction = predict(network, intervals, windows, batch, quantiles)
+        prediction = predict(network, intervals, windows, batch, quantiles, start)
         truth = windows.in_units(batch.target)
         truth = truth.masked_fill((batch.target == windows.floor).to(truth.device), 0)  # exactly, as a bound may be
         scored = scored.to(truth.device)

@@ -117,6 +117,11 @@ class InvertedModel(nn.Module):
         """The standardised forecast, (batch, variates, horizon)."""
         return self._under_order_guard(self._predict, window, offset)
 
+    def predict_and_encode(self, window: Standardised, offset: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """That forecast and the (batch, variates, dim) tokens behind it, from one pass."""
+        both = self._under_order_guard(self._predict_and_encode, window, offset)
+        return both[..., : self.architecture.horizon], both[..., self.architecture.horizon :]
+
     def map_rows(
         self, window: Standardised, offset: Tensor | None = None, chunk: int | None = None
     ) -> Iterator[Tensor]:
@@ -161,7 +166,13 @@ class InvertedModel(nn.Module):
         return order.restore(step(window, order.offset), share=not self.training)
 
     def _predict(self, window: Standardised, offset: Tensor | None) -> Tensor:
+        return self._read_out(self._last_tokens(window, offset), window)
+
+    def _predict_and_encode(self, window: Standardised, offset: Tensor | None) -> Tensor:
         tokens = self._last_tokens(window, offset)
+        return torch.cat([self._read_out(tokens, window), tokens.mean(dim=1)], dim=-1)
+
+    def _read_out(self, tokens: Tensor, window: Standardised) -> Tensor:
         with without_autocast(tokens):
             forecast = self.head(tokens.transpose(1, 2).flatten(2))
             if self.linear_path is None:

@@ -1,16 +1,20 @@
 """The prior's network. It doesn't draw a forecast: it says how to mix levels, slopes and seasonal profiles into one."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from inverter.prior.outlook import Outlook
 from inverter.prior.profiles import PROFILES, RATIOS, Profiles, seasonal_profiles
 from inverter.prior.summary import CONTEXT, FEATURES, LONG_MEMORIES, MEMORIES, MOST_RECENT, Summariser, Summary
+from inverter.seeding import seeded
 
+WEIGHTS = Path(__file__).with_name("weights.safetensors")
 DIM, HIDDEN, DEPTH = 256, 384, 6
 # The steps ahead at which the mix is given. It changes along straight lines between them, and not after the last.
 KNOTS = (1, 2, 3, 5, 8, 13, 24, 48, 96, 192, 384, 1024)
@@ -58,7 +62,9 @@ class Prior(nn.Module):
         self.register_buffer("knots", torch.tensor(KNOTS, dtype=torch.float32), persistent=False)
         self.register_buffer("fine_knots", torch.tensor(FINE_KNOTS, dtype=torch.float32), persistent=False)
 
-    def forward(self, history: Tensor, floor: Tensor, seasons: Sequence[float], steps: Tensor) -> tuple[Outlook, Tensor]:
+    def forward(
+        self, history: Tensor, floor: Tensor, seasons: Sequence[float], steps: Tensor
+    ) -> tuple[Outlook, Tensor]:
         """The outlook, as (steps, series) in the units of `history`, and the network's (series, DIM) state.
 
         Args:
@@ -75,13 +81,11 @@ class Prior(nn.Module):
         summary = self.summariser(window.series, window.observed, window.floor, periods, profiles)
         state = self.encode(summary.features.T)
         mean, median, lower, upper = self.decode(state, summary, profiles, window.floor, steps)
-        centre, scale = window.centre, window.scale
+        centre, scale = window.centre.masked_fill(window.observed.sum(dim=0) == 0, torch.nan), window.scale
         return Outlook(centre + scale * mean, centre + scale * median, scale * lower, scale * upper), state
 
     def encode(self, features: Tensor) -> Tensor:
-        # Pretraining is twice as fast in half precision, on a processor that has it.
-        with torch.autocast("cpu", enabled=self.training):
-            return self.norm(self.blocks(self.embedding(features).float()))
+        return self.norm(self.blocks(self.embedding(features).float()))
 
     def decode(self, state: Tensor, summary: Summary, profiles: Profiles, floor: Tensor, steps: Tensor) -> Outlook:
         output = self.head(state).T.contiguous()
@@ -119,6 +123,18 @@ class Prior(nn.Module):
         slope = (adjusted[:-1] - adjusted[1:]) / (ages[1:] - ages[:-1] + 0.1)
         reach = 4 * ages[1:] + 2  # a slope measured over few steps says little about many
         return level + (slopes * slope * reach * (1 - (-self.knots[:, None] / reach).exp())).sum(dim=0) / 4
+
+
+def frozen(weights: dict[str, Tensor]) -> Prior:
+    with seeded():  # building draws first weights, which must not move the caller's random state
+        prior = Prior().float()
+    prior.load_state_dict(weights)
+    return prior.requires_grad_(False).eval()
+
+
+def pretrained() -> Prior:
+    """The prior that ships in the package."""
+    return frozen(load_file(WEIGHTS))
 
 
 def scaled(history: Tensor, floor: Tensor) -> Scaled:

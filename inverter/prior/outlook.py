@@ -1,6 +1,7 @@
 """A forecast's distribution: a mean, a median, and a width on each side of it."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -15,10 +16,19 @@ class Outlook(NamedTuple):
     lower: Tensor  # from the median down to the 10% quantile
     upper: Tensor  # and up to the 90% quantile
 
+    @classmethod
+    def joined(cls, outlooks: Iterable["Outlook"], dim: int) -> "Outlook":
+        return cls(*(torch.cat(parts, dim) for parts in zip(*outlooks, strict=True)))
+
 
 def logistic_shape(levels: Tensor) -> Tensor:
     """How many widths each quantile lies from the median. Errors have heavier tails than a normal curve."""
     return levels.logit() / math.log(9)
+
+
+def logistic_level(widths: Tensor) -> Tensor:
+    """The inverse of `logistic_shape`."""
+    return (widths * math.log(9)).sigmoid()
 
 
 def quantiles(outlook: Outlook, levels: Tensor) -> Tensor:

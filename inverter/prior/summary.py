@@ -55,7 +55,9 @@ class Summariser(nn.Module):
         for name, constant in constants.items():
             self.register_buffer(name, constant.float(), persistent=False)
 
-    def forward(self, series: Tensor, observed: Tensor, floor: Tensor, periods: list[int], profiles: Profiles) -> Summary:
+    def forward(
+        self, series: Tensor, observed: Tensor, floor: Tensor, periods: list[int], profiles: Profiles
+    ) -> Summary:
         """Of a scaled (time, series) window with zeros in its gaps."""
         recent = profiles.past.shape[1]
         near, seen = series[-recent:], observed[-recent:]
@@ -130,7 +132,15 @@ def _sizes(count: Tensor, periods: list[int], noise: Tensor, floor: Tensor) -> T
     first, second = (count.new_full(count.shape, period) for period in [*periods, 0, 0][:2])
     seasons = [(count / period.clamp(min=1)).log1p() * (period > 0) for period in (first, second)]
     height = (-floor).clamp(min=0)
-    logs = [count.log1p(), first.log1p(), second.log1p(), *seasons, noise.log(), height.log1p(), (height / noise).log1p()]
+    logs = [
+        count.log1p(),
+        first.log1p(),
+        second.log1p(),
+        *seasons,
+        noise.log(),
+        height.log1p(),
+        (height / noise).log1p(),
+    ]
     stacked = torch.stack(logs)
     return torch.cat([stacked / 2, (2 * stacked).sin(), (-height).exp()[None]])
 

@@ -20,6 +20,7 @@ from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals
 from inverter.forecast.scores import Errors, Scores
 from inverter.model import InvertedModel
+from inverter.prior.network import frozen
 from inverter.relations.anomalies.calibration import Detector
 from inverter.relations.anomalies.evidence import AttentionTerm, ErrorTerm, NormalState, RelationTerm
 from inverter.relations.anomalies.gaussian import Gaussian
@@ -88,6 +89,7 @@ def to_contents(fitted: Fitted) -> Contents:
         "calendar": network.calendar and _write_calendar(network.calendar),
         "seasons": fitted.seasons,
         "context": fitted.context,
+        "prior": network.correction is not None,
         "effects": write_effects(network.effects),
         "span": _write_span(fitted.span),
         "reading": _pick(fitted.reading, READING),
@@ -108,6 +110,10 @@ def _write_tensors(fitted: Fitted, baselines: Baselines) -> Tensors:
         tensors |= {f"attributes.{block}.{name}": array for name, array in layer.read_arrays().items()}
     tensors |= {key: getattr(network, name) for key, name in COLUMN_TENSORS.items()}
     tensors |= {key: getattr(network.effects, name) for key, name in EFFECT_TENSORS.items()}
+    if network.correction is not None:
+        for name, tensor in network.correction.state_dict().items():
+            # The prior's weights came in half precision, so nothing is lost.
+            tensors |= {name: tensor.half()} if name.startswith("prior.") else {f"correction.{name}": tensor}
     tensors |= {"schema.mean": torch.tensor(schema.mean), "schema.scale": torch.tensor(schema.scale)}
     tensors["schema.never_negative"] = torch.tensor(schema.never_negative)
     tensors["baselines.ridge"] = baselines.ridge
@@ -136,10 +142,16 @@ def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
         dropped=tuple(metadata["schema"]["dropped"]),
         never_negative=tensors["schema.never_negative"].numpy(),
     )
+    seasons = tuple(map(float, metadata["seasons"]))
     calendar = metadata["calendar"] and _read_calendar(metadata["calendar"])
     network = ColumnModel(model, schema, calendar, read_effects(metadata["effects"], tensors, schema))
     for key, name in COLUMN_TENSORS.items():
         getattr(network, name).copy_(tensors[key])
+    if metadata["prior"]:
+        network.start_from(frozen(contents.under("prior.")), seasons)
+        assert network.correction is not None
+        prior = network.correction.prior.state_dict(prefix="prior.")
+        network.correction.load_state_dict(contents.under("correction.") | prior)
     return Fitted(
         network=network.eval(),
         schema=schema,
@@ -147,7 +159,7 @@ def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
         reading=Reading(**{key: metadata["reading"][key] for key in READING}),
         training=metadata["training"] and Training(**{key: metadata["training"][key] for key in TRAINING}),
         release=metadata["release"],
-        seasons=tuple(map(float, metadata["seasons"])),
+        seasons=seasons,
         context=metadata["context"],
         baselines=Baselines(ridge=tensors["baselines.ridge"], period=metadata["baselines"]["seasonal_period"]),
         history=tuple(Validation(mse=epoch["mse"], windows=epoch["windows"]) for epoch in metadata["history"]),

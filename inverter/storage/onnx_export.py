@@ -43,6 +43,7 @@ class InUnits(nn.Module):
         self.is_target = torch.tensor(schema.is_target)[self.ids]
         self.never_negative = torch.tensor(schema.never_negative)[self.ids]
         self.known = self.network.known_ids - 1
+        self.context = fitted.context
         self.trained = len(schema.names)
         self.uses_order = self.network.uses_order
 
@@ -51,25 +52,26 @@ class InUnits(nn.Module):
     ) -> Tensor:
         mean, scale = self.mean[columns], self.scale[columns]
         covariates = None if known is None else (known - self.mean[self.known]) / self.scale[self.known]
-        batch = Batch((history - mean) / scale, self.ids[columns], time, covariates, target=history)  # which is unused
-        forecast = self.network(batch)
+        has_floor = self.never_negative[columns] & ((history < 0).sum(dim=1, keepdim=True) == 0)
+        floor = torch.where(self.never_negative[columns], -mean / scale, -torch.inf)
+        batch = Batch((history - mean) / scale, self.ids[columns], time, covariates, target=history, floor=floor)
+        forecast = self.network.outlook(batch).mean.to(self.dtype)
         is_void = ~self.is_target[columns]
         if self.uses_order:  # a graph can raise no error, and with other columns each would have other neighbours
             is_void = is_void | (columns.sort().values != torch.arange(self.trained)).any()
         forecast = forecast * scale + mean
-        has_floor = self.never_negative[columns] & ((history < 0).sum(dim=1, keepdim=True) == 0)
         return forecast.masked_fill(has_floor & (forecast < 0), 0).masked_fill(is_void, torch.nan)
 
     def example(self, batch: int, variates: int) -> dict[str, Tensor]:
         random = torch.Generator().manual_seed(0)
-        span = self.network.lookback + self.network.horizon
+        span = self.context + self.network.horizon
 
         def values(steps: int, columns: Tensor) -> Tensor:
             noise = torch.randn(batch, steps, len(columns), generator=random)
             return noise * self.scale[columns] + self.mean[columns]
 
         columns = torch.randperm(variates, generator=random) % len(self.ids)
-        inputs = {"history": values(self.network.lookback, columns), "columns": columns}
+        inputs = {"history": values(self.context, columns), "columns": columns}
         inputs["history"][0, 0, 0] = torch.nan
         if self.network.calendar is not None or self.network.effects.needs_clock:
             inputs["time"] = torch.randint(2**31, (batch, span), generator=random)

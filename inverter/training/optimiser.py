@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch import nn
 from torch.optim.lr_scheduler import LambdaLR
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
@@ -14,6 +15,7 @@ from inverter.forecast.column_model import ColumnModel
 WARM_UP = 0.03  # of all steps
 AVERAGED = 0.05  # of all steps
 IDENTITY_RATE = 15  # identities start at zero, and must grow to a token's size within a short run
+CORRECTION_RATE = 4  # likewise
 
 
 class Adam(torch.optim.Adam):
@@ -28,8 +30,14 @@ class Adam(torch.optim.Adam):
 
 def make_optimiser(network: ColumnModel, learning_rate: float, steps: int) -> tuple[Adam, LambdaLR]:
     """The rate warms up along a line while it decays along a cosine."""
-    shared = [weight for weight in network.parameters() if weight is not network.identities]
-    groups = [{"params": shared}, {"params": [network.identities], "lr": IDENTITY_RATE * learning_rate}]
+    trained = _trained(network)
+    correcting = [weight for name, weight in trained.items() if name.startswith("correction.")]
+    shared = [weight for name, weight in trained.items() if not name.startswith(("correction.", "identities"))]
+    groups = [
+        {"params": shared},
+        {"params": [network.identities], "lr": IDENTITY_RATE * learning_rate},
+        {"params": correcting, "lr": CORRECTION_RATE * learning_rate},
+    ]
     has_complex = any(weight.is_complex() for weight in shared)  # as FEDformer's are; the fused kernel takes none
     optimiser = Adam(groups, learning_rate, fused=not has_complex)
 
@@ -40,13 +48,17 @@ def make_optimiser(network: ColumnModel, learning_rate: float, steps: int) -> tu
     return optimiser, LambdaLR(optimiser, share_of_peak)
 
 
+def _trained(network: ColumnModel) -> dict[str, nn.Parameter]:
+    return {name: weight for name, weight in network.named_parameters() if not name.startswith("correction.prior.")}
+
+
 class WeightAverage:
     """torch's moving average, but not through its AveragedModel, which makes the host wait for a GPU at every step."""
 
     def __init__(self, network: ColumnModel, steps: int) -> None:
         self._network, self._average = network, copy.deepcopy(network)
-        self._weights: list[Any] = list(network.parameters())
-        self._averaged: list[Any] = list(self._average.parameters())
+        self._weights: list[Any] = list(_trained(network).values())
+        self._averaged: list[Any] = list(_trained(self._average).values())
         self._longest = max(AVERAGED * steps, 1)
 
     def update(self, steps_taken: int) -> None:

@@ -18,6 +18,7 @@ from inverter.data.windows import Windows
 from inverter.errors import InverterError, option
 from inverter.forecast.column_model import ColumnModel
 from inverter.model import InvertedModel
+from inverter.prior.network import pretrained
 from inverter.training.choices import WIDE, Outline, choose_context, choose_epochs
 from inverter.training.effects import with_effects
 from inverter.training.fitted import Fitted
@@ -76,7 +77,7 @@ def _prepare_first_fit(
     if shape.lookback is None and training.prior:
         context = max(choose_context(len(table.values), seasons), lookback)
     schema = Schema.empty().with_columns(table, split).with_roles(training.target, training.known)
-    windows = Windows.of(table, schema, lookback, horizon)
+    windows = Windows.of(table, schema, lookback, horizon, context)
     windows, effects = with_effects(windows, _rows_for_effects(split, training), seasons, training.calendar)
     schema = windows.schema
 
@@ -89,6 +90,8 @@ def _prepare_first_fit(
             "that instead, which keeps each column's identity and cycle too."
         )
     network = ColumnModel(model, schema, calendar=None, effects=effects).eval()
+    if training.prior:
+        network.start_from(pretrained(), seasons).eval()
     if network.order == "auto":  # the guard sorts by identity, which would reshuffle the columns at every step
         network.set_order("given")
     return Fitted(network, schema, Span.of(windows, split), reading, training, __version__, seasons, context), windows
@@ -97,6 +100,9 @@ def _prepare_first_fit(
 def _prepare_training_on(earlier: Fitted, table: Table, training: Training, reading: Reading) -> tuple[Fitted, Windows]:
     if earlier.network.calendar is not None and table.times is None:
         raise InverterError("The model has learned cycles of the calendar, and the data has no times. Add them.")
+    if earlier.network.correction is not None and not training.prior:
+        raise InverterError("This model was fitted with the prior, and relies on it. To do without, fit a new one.")
+    training = replace(training, prior=earlier.network.correction is not None)
     if earlier.training is not None:
         # The words as they were given, since in a long table they also stand for the columns of a new series.
         known = dict.fromkeys([*earlier.training.known, *training.known])
@@ -105,12 +111,12 @@ def _prepare_training_on(earlier: Fitted, table: Table, training: Training, read
     lookback, horizon = earlier.network.lookback, earlier.network.horizon
     split = _split(table, earlier.schema, training, lookback, horizon)
     schema = earlier.schema.with_columns(table, split).with_roles(training.target, training.known)
-    windows = Windows.of(table, schema, lookback, horizon)
+    windows = Windows.of(table, schema, lookback, horizon, earlier.context)
     shares_columns = any(id != UNSEEN for id in earlier.schema.ids_of(table.names))
     if shares_columns:  # other columns' rows are new, whatever their times
         split = earlier.span.split_for_training_on(windows, split)
 
-    seasons = earlier.seasons or find_seasons(table, split.train)
+    seasons = earlier.seasons if earlier.training else find_seasons(table, split.train)  # format 1 has none
     rows = _rows_for_effects(split, training)
     windows, effects = with_effects(windows, rows, seasons, training.calendar, earlier.network.effects)
     schema = windows.schema

@@ -10,9 +10,9 @@ import torch
 from inverter.data.split import ChosenSplit, Split
 from inverter.data.windows import Windows
 from inverter.forecast.column_model import ColumnModel
-from inverter.forecast.intervals import calibrate_intervals
 from inverter.relations.anomalies.calibration import rescale_attention
 from inverter.seeding import seeded
+from inverter.training.calibration import calibrate_forecasts
 from inverter.training.effects import fit_effects
 from inverter.training.fitted import Fitted
 from inverter.training.initialisation import initialise_network, is_trained
@@ -21,14 +21,15 @@ from inverter.training.processes import Processes, launch
 from inverter.training.ridge import fit_ridge
 from inverter.training.settings import Training
 from inverter.training.stages import require_initialised
-from inverter.training.trainer import Trainer, validate
+from inverter.training.trainer import Trainer
+from inverter.training.validation import Validator
 
 log = logging.getLogger("inverter")
 
 # The further training is short and slow: nothing is left to validate it, and the alarms were set on the old weights.
 EPOCH_SHARE = 0.25  # of the epochs that led to the best one
 PACE = 0.3  # of the learning rate
-CHECKED_TOKENS = 2**14
+CHECKED_TOKENS = 2**12
 
 
 def needs_refit(fitted: Fitted) -> bool:
@@ -80,12 +81,13 @@ def _refit(fitted: Fitted, windows: Windows, processes: Processes, interrupt: In
     split, span = fitted.span.split, fitted.span.refitted(windows)
     held_out = windows.part(ChosenSplit(split.train, split.validation + split.test, 0), "validation")
     # Now or never: afterwards, the errors on these rows are too small.
-    intervals = calibrate_intervals(fitted.network, held_out, held_out.origins, fitted.intervals)
+    network, intervals = calibrate_forecasts(fitted.network, held_out, fitted.intervals)
 
-    fitted = _refit_closed_form(replace(fitted, intervals=intervals), windows, span.split)
+    fitted = _refit_closed_form(replace(fitted, network=network, intervals=intervals), windows, span.split)
     network = _train_further(fitted, windows, span.split, processes, interrupt)
     if network is not fitted.network:
-        before, after = (_error(each, held_out, processes) for each in (fitted.network, network))
+        validator = Validator(network, held_out, processes, CHECKED_TOKENS)
+        before, after = (validator(each).mse for each in (fitted.network, network))
         if not after < before:  # weights that do worse even on rows that they have now seen were only shaken
             network = fitted.network
     return replace(fitted, network=network, span=span)
@@ -124,7 +126,3 @@ def _train_further(
     with seeded(processes.device, training.seed + processes.rank), torch.enable_grad():
         Trainer(network, windows, whole, training, processes, PACE).run(interrupt)
     return network
-
-
-def _error(network: ColumnModel, part: Windows, processes: Processes) -> float:
-    return validate(network, part.to(network.device), part.sample(part.origins, CHECKED_TOKENS), processes).mse

@@ -23,12 +23,16 @@ MAX_VARIATES = 512
 RATE_PER_TOKEN = 1e-6
 MIN_RATE, MAX_RATE = 4e-4, 2e-3
 IDENTITY_DROPOUT = 0.1  # so that the model learns to forecast unseen names too
+# The pool's most variate windows, and the most steps of theirs: the prior forecasts each once, and that is kept.
+POOL_TOKENS, POOL_CELLS = 2**15, 2**23
+FEWEST_POOLED, LEAST_POOLED_SHARE = 16, 0.25  # windows in the pool, and the pool's share of a batch
 
 
 class Draw(NamedTuple):
     origins: Tensor
     variates: Tensor | None  # in the schema's order; None: all of them
     identity_ids: Tensor  # their ids, after identity dropout
+    pooled: Tensor  # the first origins' places in the pool; only those windows train the prior's correction
 
 
 class Sampler:
@@ -53,11 +57,30 @@ class Sampler:
         rate = min(max(RATE_PER_TOKEN * self.batch_size * windows.variates, MIN_RATE), MAX_RATE)
         rate *= (_asked_for(windows, training) / windows.variates) ** 0.5  # a sample's gradient is noisier
         self.learning_rate = training.learning_rate or rate
+        self.horizon, self.processes = windows.horizon, processes
+        self.pool, self.pooled = self.origins[:0], 0
+
+    def make_pool(self, epochs: int) -> Tensor:
+        """The origins that each batch is to begin with: all of them, or a sample that leans to the recent ones."""
+        size = max(min(POOL_TOKENS, POOL_CELLS // self.horizon) // len(self.ids), FEWEST_POOLED)
+        if size >= len(self.origins):
+            self.pool, self.pooled = self.origins, self.batch_size
+            return self.pool
+        share = max(size / len(self.origins), LEAST_POOLED_SHARE)
+        self.pooled = max(round(share * self.batch_size), self.processes)
+        ages = torch.arange(len(self.origins), 0, -1)
+        size = min(size, epochs * self.steps * self.pooled)
+        self.pool = self.origins[torch.multinomial(1 / (ages + len(ages) / 4), size, generator=self.generator)]
+        return self.pool
 
     def epoch(self) -> Iterator[Draw]:
         """An epoch's draws, sent to the device at once so that no step waits for the host."""
         shuffled = torch.randperm(len(self.origins), generator=self.generator)[: self.steps * self.batch_size]
-        origins = self.origins[shuffled].view(self.steps, -1).to(self.device)
+        origins = self.origins[shuffled].view(self.steps, -1)
+        pooled = shuffled.view(self.steps, -1)[:, : self.pooled]
+        if 0 < len(self.pool) < len(self.origins):
+            pooled = torch.randint(len(self.pool), pooled.shape, generator=self.generator)
+            origins[:, : self.pooled] = self.pool[pooled]
         if self.variates < len(self.ids):
             drawn = self._draw_variates()
             subsets, order = drawn.sort(dim=1)
@@ -67,7 +90,7 @@ class Sampler:
             identity_ids = self._drop_identities(self.ids[self.by_name].expand(self.steps, -1))
             identity_ids = identity_ids[:, self.by_name.argsort()]
             variates = [None] * self.steps
-        return map(Draw, origins, variates, identity_ids.to(self.device))
+        return map(Draw, origins.to(self.device), variates, identity_ids.to(self.device), pooled.to(self.device))
 
     def _draw_variates(self) -> Tensor:
         """(steps, variates drawn)."""

@@ -8,9 +8,10 @@ import torch
 from inverter.data.windows import Windows
 from inverter.errors import InverterError
 from inverter.forecast.baselines import Baselines, best_season
-from inverter.forecast.intervals import calibrate_intervals
+from inverter.forecast.blend import TRAINED_SHARES
 from inverter.relations.anomalies.calibration import calibrate_detector
 from inverter.seeding import seeded
+from inverter.training.calibration import calibrate_forecasts
 from inverter.training.evaluation import score_split
 from inverter.training.fitted import Fitted
 from inverter.training.initialisation import initialise_columns, initialise_network
@@ -96,11 +97,15 @@ def train(
         return replace(fitted, network=network)
     with seeded(processes.device, training.seed + processes.rank), torch.enable_grad():
         history = Trainer(network, windows, fitted.span.split, training, processes).run(interrupt or Interrupt())
+    if network.correction is not None and fitted.intervals is None:  # no held-out rows have settled the shares yet
+        network.correction.shares[:] = torch.tensor(TRAINED_SHARES)
     return replace(fitted, network=network, history=tuple(history), scores=None)
 
 
 def calibrate(fitted: Fitted, windows: Windows) -> Fitted:
-    """Set the intervals and the alarm thresholds on the validation part. Without one, any earlier ones stay.
+    """On the validation part, settle how much of the correction to use, the intervals and the alarm thresholds.
+
+    Without that part, any earlier ones stay.
 
     >>> calibrate(forecaster.fitted, forecaster.match(data)).intervals.growth.shape
     torch.Size([6])
@@ -113,10 +118,9 @@ def calibrate(fitted: Fitted, windows: Windows) -> Fitted:
     split = fitted.span.split
     if not split.validation:
         return fitted
-    held_out = windows.part(split, "validation")
-    intervals = calibrate_intervals(fitted.network, held_out, held_out.origins, fitted.intervals)
+    network, intervals = calibrate_forecasts(fitted.network, windows.part(split, "validation"), fitted.intervals)
     detector = calibrate_detector(fitted.network, windows, split, fitted.detector)
-    return replace(fitted, intervals=intervals, detector=detector)
+    return replace(fitted, network=network, intervals=intervals, detector=detector)
 
 
 def score(fitted: Fitted, windows: Windows) -> Fitted:

@@ -12,26 +12,42 @@ from torch import Tensor, nn
 
 from inverter.data.names import quoted
 from inverter.data.split import Split
-from inverter.data.windows import Windows
+from inverter.data.windows import Batch, Windows
 from inverter.devices import autocast, choose_precision, deterministic
 from inverter.errors import InverterError, cause, option
 from inverter.forecast.column_model import ColumnModel
-from inverter.model.network import evaluating
+from inverter.forecast.correction import Start
+from inverter.prior.outlook import Outlook
 from inverter.training.choices import choose_epochs
 from inverter.training.fitted import Validation
 from inverter.training.initialisation import is_trained
 from inverter.training.interrupts import Interrupt
+from inverter.training.losses import outlook_loss, sparse_windows, total_loss
 from inverter.training.optimiser import WeightAverage, make_optimiser
 from inverter.training.processes import Processes
 from inverter.training.sampler import Draw, Sampler, suit_layer
-from inverter.training.settings import Loss, Training
+from inverter.training.settings import Training
+from inverter.training.validation import Validator, packed_starts
 
 log = logging.getLogger("inverter")
 
 PATIENCE = 3  # epochs without a new best
-VALIDATION_TOKENS = 2**18  # past this many variate windows, a fixed sample ranks the epochs as well
 CHECKED_TOKENS = 2**12  # enough to tell whether the forecasts are finite
 STEPS_PER_READING = 50  # of the loss, for the progress bar; each reading makes a GPU wait
+
+
+class Forecasts(nn.Module):
+    """All that a step needs of the network in one call, which is what DDP and torch.compile wrap."""
+
+    def __init__(self, network: ColumnModel) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, batch: Batch, identity_ids: Tensor, start: Start | None) -> tuple[Tensor, Outlook | None]:
+        if start is None:
+            return self.network(batch, identity_ids), None
+        candidates = self.network.candidates(batch, identity_ids, start)
+        return candidates.own, candidates.corrected
 
 
 class Trainer:
@@ -59,17 +75,22 @@ class Trainer:
 
         self.network, self.training, self.processes = network.train(), training, processes
         windows = windows.to(processes.device)
-        self.windows, self.validation = windows.part(split, "train"), windows.part(split, "validation")
+        self.part, validation = windows.part(split, "train"), windows.part(split, "validation")
+        self.windows = self.part.shortened()
+        self.validator = Validator(network, validation, processes) if validation.origins else None
         self.precision = choose_precision(training.precision, processes.device)
-        self.origins, self.held_out = self.windows.origins, self.validation.origins
-        self.sampler = Sampler(self.windows, self.origins, training, processes.count)
-
         self.epochs = choose_epochs(windows, split) if training.epochs is None else training.epochs
+        self.sampler = Sampler(self.windows, self.windows.origins, training, processes.count)
+        self.starts = None
+        if network.correction is not None:
+            self.starts = packed_starts(network, self.part, self.sampler.make_pool(self.epochs))
+
         self.steps, self.steps_taken = self.epochs * self.sampler.steps, 0
         network.identities.requires_grad_(training.identities)
         self.optimiser, self.scheduler = make_optimiser(network, pace * self.sampler.learning_rate, self.steps)
         self.average = WeightAverage(network, self.steps)
-        self.runner = processes.wrap(cast(nn.Module, torch.compile(network)) if training.compile else network)
+        runner = Forecasts(network)
+        self.runner = processes.wrap(cast(nn.Module, torch.compile(runner)) if training.compile else runner)
 
         self.history: list[Validation] = []
         self.best_weights: dict[str, Tensor] | None = None
@@ -97,7 +118,7 @@ class Trainer:
     def _run_epochs(self, bar: Progress, interrupt: Interrupt) -> bool:
         """Whether they ran to their end."""
         epochs, task = self.epochs, bar.add_task("Training", total=self.steps)
-        if self.held_out and is_trained(self.network.model):  # so that training on can't make it worse
+        if self.validator and is_trained(self.network.model):  # so that training on can't make it worse
             log.info(f"Before training: validation MSE {self._validate(epoch=0).mse:.4f}")
         for epoch in range(1, epochs + 1):
             for step, draw in enumerate(self.sampler.epoch()):
@@ -107,7 +128,7 @@ class Trainer:
                     bar.update(task, description=f"Epoch {epoch}/{epochs}, loss {loss.item():.4f}")
                 if self.processes.agree(interrupt.asked):
                     return False
-            if self.held_out:
+            if self.validator:
                 self.history.append(self._validate(epoch))
                 log.info(f"Epoch {epoch}/{epochs}: validation MSE {self.history[-1].mse:.4f}")
                 if epoch - self.best_epoch >= PATIENCE:
@@ -126,38 +147,49 @@ class Trainer:
 
     def _loss(self, runner: nn.Module, draw: Draw) -> Tensor:
         batch = self.windows.batch(draw.origins, draw.variates)
-        scored = batch.scored_cells()
+        scored, pooled = batch.scored_cells(), draw.pooled
         # DDP averages gradients, so each process divides by the mean count and the result is that of one process.
-        cells = scored.sum().clamp(min=1) / self.processes.count
+        cells, corrected_cells = (
+            each.sum().clamp(min=1) / self.processes.count for each in (scored, scored[: len(pooled)])
+        )
         if self.processes.count > 1:
             own = slice(self.processes.rank, None, self.processes.count)
-            batch, scored = self.windows.batch(draw.origins[own], draw.variates), scored[own]
+            batch, scored, pooled = self.windows.batch(draw.origins[own], draw.variates), scored[own], pooled[own]
+        start = None
+        if self.starts is not None:
+            packed = self.starts[pooled] if draw.variates is None else self.starts[pooled[:, None], draw.variates]
+            start = Start.unpack(packed)
+
         # Fabric's own mixed precision would round the input to bf16 before it is standardised.
         with autocast(self.processes.device, self.precision):
-            forecast = runner(batch, draw.identity_ids)
-        error = torch.where(scored, forecast - batch.target, 0)
-        return total_loss(error.float(), self.training.loss) / cells
+            forecast, corrected = runner(batch, draw.identity_ids, start)
+        error = torch.where(scored, forecast - batch.target, 0).float()
+        loss = total_loss(error, self.training.loss, sparse_windows(batch)) / cells
+        if corrected is None:
+            return loss
+        assert batch.floor is not None
+        target, scored = batch.target[: len(pooled)].float(), scored[: len(pooled)]
+        return loss + outlook_loss(corrected, target, batch.floor.float(), scored) / corrected_cells
 
     def _rehearse(self) -> None:
         """A step that leaves the network and the sampler as they are."""
-        sampler = Sampler(self.windows, self.origins, self.training, self.processes.count)
-        self._loss(copy.deepcopy(self.network), next(sampler.epoch())).backward()
+        self._loss(Forecasts(copy.deepcopy(self.network)), next(copy.deepcopy(self.sampler).epoch())).backward()
 
     def _validate(self, epoch: int) -> Validation:
         """Measure the averaged weights, and remember them if they are the best so far."""
         average = self.average.network()
         average.set_order(self.network.order if epoch else self.first_order)
-        origins = self.validation.sample(self.held_out, VALIDATION_TOKENS)
-        validation = validate(average, self.validation, origins, self.processes)
+        assert self.validator is not None
+        validation = self.validator(average)
         if validation.mse < self.best_mse:  # never true of NaN
             self.best_weights = copy.deepcopy(average.state_dict())
             self.best_mse, self.best_epoch = validation.mse, epoch
         return validation
 
     def _weights_to_keep(self) -> dict[str, Tensor]:
-        if not self.held_out:  # there is nothing to choose on, so the last weights stay
-            average, origins = self.average.network(), self.windows.sample(self.origins, CHECKED_TOKENS)
-            if not validate(average, self.windows, origins, self.processes).mse < math.inf:
+        if not self.validator:  # there is nothing to choose on, so the last weights stay
+            average = self.average.network()
+            if not Validator(average, self.part, self.processes, CHECKED_TOKENS)(average).mse < math.inf:
                 raise _diverged()
             return average.state_dict()
         if not self.history:  # interrupted in the first epoch
@@ -174,31 +206,6 @@ class Trainer:
         is_wanted = self.training.progress and self.processes.rank == 0 and console.is_terminal
         columns = TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn()
         return Progress(*columns, console=console, transient=True, disable=not is_wanted)
-
-
-def total_loss(error: Tensor, kind: Loss) -> Tensor:
-    """Summed over a (batch, horizon, variates) error that is zero wherever nothing is scored."""
-    if kind == "mse":
-        return error.square().sum()
-    if kind == "mae":
-        return error.abs().sum()
-    # Errors at neighbouring steps are correlated, and those at different frequencies much less (FreDF, 2402.02399).
-    spectrum = torch.fft.rfft(error.mT, norm="ortho")
-    magnitude = (spectrum.real.square() + spectrum.imag.square() + 1e-12).sqrt()
-    return (error.abs().sum() + error.square().sum() + magnitude.sum() * error.shape[1] / magnitude.shape[-1]) / 3
-
-
-def validate(network: ColumnModel, windows: Windows, origins: Tensor, processes: Processes) -> Validation:
-    """The error over all of `origins`, which the processes share out among them."""
-    sums = windows.series.new_zeros(3)
-    with evaluating(network):
-        for batch in network.batches(windows, origins[processes.rank :: processes.count]):
-            scored = batch.scored_cells()
-            sums[0] += torch.where(scored, network(batch) - batch.target, 0).square().sum()
-            sums[1] += scored.sum()
-            sums[2] += len(scored)
-    squares, cells, count = processes.total(sums)
-    return Validation(squares / max(cells, 1), int(count))
 
 
 def _failed(steps: int, error: Exception) -> InverterError:

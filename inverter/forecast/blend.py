@@ -1,0 +1,84 @@
+"""The three forecasts that a model makes, and how much of each it uses."""
+
+import itertools
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from inverter.data.schema import UNSEEN
+from inverter.prior.outlook import Outlook
+
+PARTS = 8  # shares come in eighths
+# How far the table's shares are expected to lie from those that it had, and a column's from the table's.
+TABLE_SPREAD, COLUMN_SPREAD = 0.35, 0.15
+TRAINED_SHARES = (0.125, 0.375)  # what a trained network gets before any held-out row has spoken
+
+
+class Candidates(NamedTuple):
+    """Each tensor is (batch, horizon, variates), on the standardised scale."""
+
+    prior: Outlook
+    own: Tensor  # the inverted model's
+    corrected: Outlook
+
+    def blend(self, shares: Tensor) -> Outlook:
+        """`shares` is (variates, 2) or (2,): that of `own`, and that of `corrected`. The prior has the rest."""
+        prior, corrected = self.prior, self.corrected
+        of_own, of_corrected = shares.to(self.own.dtype).unbind(dim=-1)
+        of_prior = 1 - of_own - of_corrected
+        return Outlook(
+            mean=of_prior * prior.mean + of_own * self.own + of_corrected * corrected.mean,
+            median=of_prior * prior.median + of_own * self.own + of_corrected * corrected.median,
+            lower=of_prior * prior.lower + (1 - of_prior) * corrected.lower,
+            upper=of_prior * prior.upper + (1 - of_prior) * corrected.upper,
+        )
+
+
+def choose_shares(
+    candidates: Candidates, target: Tensor, floor: Tensor, samples: Tensor, ids: Tensor, earlier: Tensor
+) -> Tensor:
+    """The likeliest shares by id, given held-out errors and the `earlier` shares. Little evidence changes little.
+
+    `target` is NaN where it isn't scored, and `samples` says how many independent errors each variate has.
+    """
+    pairs = [pair for pair in itertools.product(range(PARTS + 1), repeat=2) if sum(pair) <= PARTS]
+    grid = torch.tensor(pairs) / PARTS
+    judged = samples > 0
+    errors = _errors(candidates, target, floor, grid)[..., judged]
+
+    evidence = pooled_samples(samples) * _log_size(errors.mean(dim=-1))
+    for_table = grid[(evidence + _surprise(grid, earlier[UNSEEN], TABLE_SPREAD)).argmin()]
+    # A column keeps what set it apart from the table before.
+    expected = for_table + earlier - earlier[UNSEEN]
+    evidence = torch.zeros(len(earlier), len(grid))
+    evidence[ids[judged]] = (samples[judged] * _log_size(errors)).T
+    return grid[(evidence + _surprise(grid, expected[:, None], COLUMN_SPREAD)).argmin(dim=1)]
+
+
+def pooled_samples(samples: Tensor) -> Tensor:
+    """The columns of a table err together, so a hundred of them count as ten."""
+    return samples.sum() / (samples > 0).sum().clamp(min=1).sqrt()
+
+
+def _errors(candidates: Candidates, target: Tensor, floor: Tensor, grid: Tensor) -> Tensor:
+    """(2, shares, variates): the median's absolute error and the mean's squared one."""
+    # In units of the prior's own doubt, so that neither a tiny series nor a stormy week decides alone.
+    doubt = (candidates.prior.lower + candidates.prior.upper).mean(dim=1, keepdim=True).nan_to_num()
+    unit = doubt + 0.1 * doubt.median() + 1e-6
+    errors = []
+    for shares in grid:
+        outlook = candidates.blend(shares)
+        of_median, of_mean = ((each.maximum(floor) - target) / unit for each in (outlook.median, outlook.mean))
+        errors.append(torch.stack([of_median.abs().nanmean(dim=(0, 1)), of_mean.square().nanmean(dim=(0, 1))]))
+    return torch.stack(errors, dim=1)
+
+
+def _log_size(errors: Tensor) -> Tensor:
+    """Minus the log-likelihood of one sample, half as a Laplace error and half as a normal one."""
+    absolute, squared = (errors + 1e-20).log().nan_to_num(nan=torch.inf)
+    return (absolute + squared / 2) / 2
+
+
+def _surprise(grid: Tensor, expected: Tensor, spread: float) -> Tensor:
+    return (grid - expected).square().sum(dim=-1) / (2 * spread**2)

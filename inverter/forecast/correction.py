@@ -1,0 +1,149 @@
+"""The frozen prior on a table's windows, and the head through which the inverted model corrects it."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from inverter.data.windows import Batch
+from inverter.forecast.effects import Effect
+from inverter.prior.network import DIM, Prior
+from inverter.prior.outlook import Outlook
+
+HIDDEN, STEP_HIDDEN = 64, 64
+CURVES = 3  # over the horizon: a constant, a fading start and a ramp
+MOST_ROLES = 16  # of known covariates; with more, they act through the effects and the attention alone
+DEPARTURES = 5
+CELLS_PER_CALL = 2**18  # of history; more would fall out of a CPU's cache
+ROUNDING = 1e-5
+
+
+class Start(NamedTuple):
+    """What the prior says of some windows."""
+
+    outlook: Outlook  # (batch, horizon, variates) on the standardised scale, and NaN where a history is empty
+    state: Tensor  # (batch, variates, DIM)
+
+    def packed(self) -> Tensor:
+        """(batch, variates, numbers), to be kept and indexed as one."""
+        return torch.cat([*(part.mT.float() for part in self.outlook), self.state], dim=-1)
+
+    @classmethod
+    def unpack(cls, packed: Tensor) -> "Start":
+        return cls(Outlook(*packed[..., :-DIM].mT.chunk(4, dim=1)), packed[..., -DIM:])
+
+
+class Correction(nn.Module):
+    """Mixes the prior's forecast with the inverted model's own, and shifts and widens the result, step by step.
+
+    It starts as their mean. `shares` says by id how much of its result is used: see `Candidates.blend`.
+    """
+
+    shares: Tensor
+    curves: Tensor
+
+    def __init__(self, prior: Prior, seasons: tuple[float, ...], dim: int, horizon: int, ids: int, roles: int) -> None:
+        super().__init__()
+        self.prior, self.seasons, self.horizon = prior, seasons, horizon
+        self.register_buffer("shares", torch.zeros(ids, 2))
+        steps = torch.arange(horizon)
+        curves = torch.stack([torch.ones(horizon), (-steps / 4).exp(), 2 * (steps + 0.5) / horizon - 1])
+        self.register_buffer("curves", curves, persistent=False)
+        self.summary = nn.Linear(dim + DIM + 2 * CURVES, HIDDEN)
+        self.smooth_head = _at_zero(nn.Linear(HIDDEN, 4 * CURVES))
+        self.free_head = _at_zero(nn.Linear(HIDDEN, horizon))
+        self.by_step = ByStep(roles) if 0 < roles <= MOST_ROLES else None
+
+    def start(self, batch: Batch, effect: Effect) -> Start:
+        """The prior's forecast of what is left without `effect`, with that put back."""
+        history = effect.remove(batch.history)
+        windows, _, variates = history.shape
+        floor = torch.full_like(history[:, 0], -torch.inf)
+        if batch.floor is not None:
+            is_below = (history < batch.floor - ROUNDING).any(dim=1)
+            floor = torch.where(is_below, floor, batch.floor)
+
+        series, floor = history.transpose(0, 1).flatten(1), floor.flatten()
+        steps = torch.arange(1, self.horizon + 1, device=series.device)
+        if series.device.type != "cpu" or torch.compiler.is_exporting():
+            outlook, state = self.prior(series, floor, self.seasons, steps)
+        else:
+            size = max(CELLS_PER_CALL // (len(series) + 2 * self.horizon), 64)
+            pieces = zip(series.split(size, dim=1), floor.split(size), strict=True)
+            outlooks, states = zip(*(self.prior(*piece, self.seasons, steps) for piece in pieces), strict=True)
+            outlook, state = Outlook.joined(outlooks, dim=1), torch.cat(states)
+
+        mean, median, lower, upper = (part.reshape(-1, windows, variates).transpose(0, 1) for part in outlook)
+        if effect.gain is not None:
+            lower, upper = (width * (1 + effect.gain[:, -self.horizon :]) for width in (lower, upper))
+        outlook = Outlook(effect.restore(mean), effect.restore(median), lower, upper)
+        return Start(outlook, state.reshape(windows, variates, DIM))
+
+    def forward(self, start: Start, own: Tensor, tokens: Tensor, covariates: Tensor | None) -> Outlook:
+        """`own` is the inverted model's forecast, and `covariates` is (batch, variates, lookback + horizon, roles)."""
+        prior = start.outlook
+        unit = ((prior.lower + prior.upper) / 2).float()
+        apart = (own - prior.median).float().nan_to_num()
+        gap = _in_units(apart, unit).mT
+
+        sizes = (torch.cat([gap, gap.abs()], dim=-1).unflatten(-1, (2, -1)) @ self.curves.T).flatten(2) / self.horizon
+        hidden = F.silu(self.summary(torch.cat([tokens.float(), start.state, sizes], dim=-1)))
+        smooth = self.smooth_head(hidden).unflatten(-1, (4, CURVES)) @ self.curves
+        gate, skew, lower, upper = smooth.mT.transpose(1, 2).unbind(dim=-1)
+        shift = self.free_head(hidden).mT
+        if self.by_step is not None and covariates is not None:
+            swing = _in_units((prior.median - prior.median.mean(dim=1, keepdim=True)).float().nan_to_num(), unit).mT
+            path = torch.stack([gap, swing, self.curves[2].expand_as(gap)], dim=-1)
+            more = self.by_step(hidden, path, departures(covariates.float(), self.horizon, self.seasons))
+            shift, lower, upper = torch.stack([shift, lower, upper]) + more.permute(3, 0, 2, 1)
+
+        of_own = (2 * gate).sigmoid()
+        median = prior.median + of_own * apart + unit * shift
+        mean = median + (1 - of_own) * (prior.mean - prior.median).nan_to_num() + unit * skew
+        return Outlook(mean, median, prior.lower * lower.clamp(-6, 3).exp(), prior.upper * upper.clamp(-6, 3).exp())
+
+
+class ByStep(nn.Module):
+    """What the known covariates at one step ahead do to that step's median and widths, in any combination."""
+
+    def __init__(self, roles: int) -> None:
+        super().__init__()
+        # At zero, so that neither the order of the covariates nor a new one changes anything.
+        self.of_covariates = nn.Parameter(torch.zeros(STEP_HIDDEN, roles * DEPARTURES))
+        self.of_path = nn.Linear(3, STEP_HIDDEN, bias=False)
+        self.of_window = nn.Linear(HIDDEN, STEP_HIDDEN)
+        self.layers = nn.Sequential(
+            nn.SiLU(), nn.Linear(STEP_HIDDEN, STEP_HIDDEN), nn.SiLU(), _at_zero(nn.Linear(STEP_HIDDEN, 3))
+        )
+
+    def forward(self, window: Tensor, path: Tensor, covariates: Tensor) -> Tensor:
+        hidden = self.of_window(window)[:, :, None] + self.of_path(path) + F.linear(covariates, self.of_covariates)
+        return self.layers(hidden)
+
+
+def departures(covariates: Tensor, horizon: int, seasons: tuple[float, ...]) -> Tensor:
+    """(..., time, roles) -> (..., horizon, roles * DEPARTURES): each value ahead, and how it differs from the past's.
+
+    The prior's forecast carries on what the covariates did lately, so it is their change that matters.
+    """
+    past, ahead = covariates[..., :-horizon, :], covariates[..., -horizon:, :]
+    lookback = past.shape[-2]
+    period = next((round(season) for season in seasons if round(season) <= lookback), 1)
+    by_season = past[..., lookback % period :, :].unflatten(-2, (-1, period))
+    phases = torch.arange(horizon, device=past.device) % period
+    from_last = ahead - by_season[..., -1, phases, :]
+    from_usual = ahead - by_season.mean(dim=-3)[..., phases, :]
+    at_origin = (past[..., -1:, :] - by_season.mean(dim=-3)[..., -1:, :]).expand_as(ahead)
+    overall = from_usual.mean(dim=-2, keepdim=True).expand_as(ahead)
+    return torch.stack([ahead, from_last, from_usual, at_origin, overall], dim=-1).flatten(-2).clamp(-8, 8)
+
+
+def _in_units(difference: Tensor, unit: Tensor) -> Tensor:
+    return (difference / (unit + 1e-12)).clamp(-1e3, 1e3).asinh()
+
+
+def _at_zero(layer: nn.Linear) -> nn.Linear:
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

@@ -1,0 +1,41 @@
+"""What training lowers. Each loss is summed over the (batch, horizon, variates) cells that are scored."""
+
+import torch
+from torch import Tensor
+
+from inverter.data.windows import Batch
+from inverter.prior.outlook import Outlook
+from inverter.training.settings import Loss
+
+
+def total_loss(error: Tensor, kind: Loss, is_sparse: Tensor) -> Tensor:
+    """Of the inverted model's own forecast, whose `error` is zero wherever nothing is scored."""
+    if kind == "mse":
+        return error.square().sum()
+    if kind == "mae":
+        return error.abs().sum()
+    # Where most values are zero, only the squared error keeps a forecast from sinking to zero too.
+    of_sparse = (error * is_sparse).square().sum()
+    error = error * ~is_sparse
+    # Errors at neighbouring steps are correlated, and those at different frequencies much less (FreDF, 2402.02399).
+    spectrum = torch.fft.rfft(error.mT, norm="ortho")
+    magnitude = (spectrum.real.square() + spectrum.imag.square() + 1e-12).sqrt()
+    spectral = magnitude.sum() * error.shape[1] / magnitude.shape[-1]
+    return (error.abs().sum() + error.square().sum() + spectral + 2 * of_sparse) / 3
+
+
+def sparse_windows(batch: Batch) -> Tensor:
+    """(batch, 1, variates): where over half of the history lies at its floor."""
+    assert batch.floor is not None
+    at_floor, above = (batch.history <= batch.floor), (batch.history > batch.floor)
+    return at_floor.sum(dim=1, keepdim=True) > above.sum(dim=1, keepdim=True)
+
+
+def outlook_loss(outlook: Outlook, target: Tensor, floor: Tensor, scored: Tensor) -> Tensor:
+    """Of the corrected prior: the pinball loss of three quantiles, and the squared error, which keeps a mean a mean."""
+    median = outlook.median
+    total = torch.where(scored, outlook.mean - target, 0).square().sum() / 3
+    for level, quantile in ((0.1, median - outlook.lower), (0.5, median), (0.9, median + outlook.upper)):
+        miss = torch.where(scored, target - quantile.maximum(floor), 0)
+        total = total + (miss.abs() / 2 + (level - 0.5) * miss).sum()
+    return total

@@ -1,0 +1,51 @@
+"""The error by which epochs are ranked."""
+
+import torch
+from torch import Tensor
+
+from inverter.data.windows import Windows
+from inverter.forecast.column_model import ColumnModel
+from inverter.forecast.correction import Start
+from inverter.model.network import evaluating
+from inverter.training.fitted import Validation
+from inverter.training.processes import Processes
+
+# Past so many variate windows, a fixed sample ranks the epochs as well. The prior's forecasts cost more, and are kept.
+TOKENS, TOKENS_WITH_PRIOR = 2**18, 2**14
+
+
+class Validator:
+    """Measures any network with the prior and the effects of `network`, on one sample of `part`.
+
+    With a prior, the error is that of its whole correction, before it is settled how much of that to use.
+    """
+
+    def __init__(self, network: ColumnModel, part: Windows, processes: Processes, tokens: int | None = None) -> None:
+        tokens = tokens or (TOKENS if network.correction is None else TOKENS_WITH_PRIOR)
+        self.part, self.processes = part.to(network.device), processes
+        self.origins = part.sample(part.origins, tokens)[processes.rank :: processes.count]
+        self.starts = None if network.correction is None else packed_starts(network, self.part, self.origins)
+
+    def __call__(self, network: ColumnModel) -> Validation:
+        sums, done = self.part.series.new_zeros(3), 0
+        with evaluating(network):
+            for batch in network.batches(self.part.shortened(), self.origins):
+                scored = batch.scored_cells()
+                if self.starts is None:
+                    forecast = network(batch)
+                else:
+                    start = Start.unpack(self.starts[done : done + len(scored)])
+                    forecast = network.candidates(batch, start=start).corrected.mean.maximum(self.part.floor)
+                done += len(scored)
+                sums[0] += torch.where(scored, forecast - batch.target, 0).square().sum()
+                sums[1] += scored.sum()
+                sums[2] += len(scored)
+        squares, cells, count = self.processes.total(sums)
+        return Validation(squares / max(cells, 1), int(count))
+
+
+@torch.no_grad()
+def packed_starts(network: ColumnModel, windows: Windows, origins: Tensor) -> Tensor:
+    """The prior is frozen, so what it says of a window holds for the whole of a training run."""
+    starts = [network.start(batch).packed() for batch in network.batches(windows, origins)]
+    return torch.cat(starts) if starts else torch.empty(0)
