@@ -15,17 +15,17 @@ from bench.pretrain.windows import Group, groups
 from inverter.prior.network import Prior, scaled
 from inverter.prior.outlook import quantiles
 
-STEPS_PER_ROUND, GROUPS_PER_STEP, GROUP_SIZE = 250, 6, 192
+STEPS_PER_ROUND, GROUPS_PER_STEP, GROUP_SIZE = 200, 8, 192
 LEVELS = torch.tensor([0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97])
-MEAN_WEIGHT = 0.05
-MUON_RATE, ADAM_RATE, WARMUP_STEPS = 0.004, 0.0015, 100
+MEAN_WEIGHT = 0.03
+MUON_RATE, ADAM_RATE, WARMUP_STEPS = 0.004, 0.001, 100
 
 
-def main(*, rounds: int = 80, seed: int = 0, out: Path = Path("prior.safetensors")) -> None:
+def main(*, rounds: int = 42, seed: int = 0, out: Path = Path("prior.safetensors")) -> None:
     """Train the prior on generated series, and write its weights.
 
     Args:
-        rounds: Each is 250 steps on new series, and ends with a checkpoint beside `out`.
+        rounds: Each is 200 steps on new series, and ends with a checkpoint beside `out`.
         seed: Of the first weights and of every series.
         out: The weights' file. The package's own is inverter/prior/weights.safetensors.
     """

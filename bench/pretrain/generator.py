@@ -44,7 +44,7 @@ class Generator:
             (0.2, self.jumps),
             (0.15, self.episodes),
             (0.1, self.cycle),
-            (0.05, self.switches),
+            (0.09, self.switches),
         ]
         total = np.zeros(self.length)
         for probability, part in parts:
@@ -106,6 +106,12 @@ class Generator:
         """Of unit size."""
         season = self.week_of_days() if self.has_days else self.repeating(self.period)
         cycles = (self.time / self.period).astype(int)
+        if self.period > 12 and self.chance(0.2):  # early one day, late the next
+            delay = self.size(0.005, 0.04) * self.period * self.smooth(self.period * self.size(0.5, 20))
+            season = np.interp(self.time + delay, self.time, season)
+        if self.has_days and self.chance(0.08):  # a machine that is off on some days, or a cloudy sky
+            is_on = _autoregression(self.random.standard_normal(cycles[-1] + 1), self.size(0.3, 10)) > -0.5
+            season = (season - season.min()) * (is_on[cycles] + self.uniform(0, 0.5))
         if self.chance(0.5):  # its size drifts
             season *= np.exp(self.size(0.05, 0.5) * self.slow(self.period * self.size(2, 40)))
         if self.chance(0.4 if self.has_days else 0.1):  # or differs from one day to the next
@@ -226,6 +232,9 @@ class Generator:
             series = np.round(series / unit) * unit
         if self.chance(0.03):
             series = series[np.maximum.accumulate(self.time * (self.random.random(self.length) < self.size(0.03, 0.6)))]
+        if self.chance(0.04):  # gaps that somebody has filled with straight lines
+            kept = np.append(True, self.slow(self.size(3, 100))[1:] < self.uniform(1.2, 2.5))
+            series = np.interp(self.time, self.time[kept], series[kept])
         if self.chance(0.04):
             series = series * (self.slow(self.size(2, 100)) > self.uniform(-2.5, -1))
         if self.chance(0.04):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from inverter.prior.outlook import Outlook
 from inverter.prior.profiles import PROFILES, RATIOS, Profiles, seasonal_profiles
-from inverter.prior.summary import CONTEXT, FEATURES, LONG_MEMORIES, MEMORIES, MOST_RECENT, Summariser, Summary
+from inverter.prior.summary import CONTEXT, FEATURES, LONG_MEMORIES, MEMORIES, MOST_RECENT, PREVIEW, Summariser, Summary
 from inverter.seeding import seeded
 
 WEIGHTS = Path(__file__).with_name("weights.safetensors")
@@ -77,8 +77,10 @@ class Prior(nn.Module):
         length = len(window.series)
         periods = [round(season) for season in seasons if 2 <= round(season) <= length]
         recent = min(max([192, *(2 * period for period in periods[:1])]), MOST_RECENT, length)
-        profiles = seasonal_profiles(window.series, window.observed, window.floor, periods, recent, steps)
+        shown = torch.cat([self.summariser.preview, steps])
+        profiles = seasonal_profiles(window.series, window.observed, window.floor, periods, recent, shown)
         summary = self.summariser(window.series, window.observed, window.floor, periods, profiles)
+        profiles = Profiles(profiles.past, profiles.future[:, len(PREVIEW) :], profiles.unrest[len(PREVIEW) :])
         state = self.encode(summary.features.T)
         mean, median, lower, upper = self.decode(state, summary, profiles, window.floor, steps)
         centre, scale = window.centre.masked_fill(window.observed.sum(dim=0) == 0, torch.nan), window.scale

@@ -16,7 +16,9 @@ ERROR_MEMORIES = (8, 48, 400)
 LAGS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 96)
 SINGLE, BINS, LONG_BINS = 24, 48, 24  # the newest steps stand alone, and older ones share ever wider bins
 MOST_RECENT = 576
+PREVIEW = (0, 1, 2, 3, 4, 6, 8, 11, 14, 18, 24, 32, 48, 72)  # the steps ahead at which the network sees the profiles
 FEATURES = 6 * BINS + 2 * LONG_BINS + len(ERROR_MEMORIES) * (4 * PROFILES + 2 + 2 * len(LAGS) + 3) + 2 + 16 + 1
+FEATURES += 3 * len(PREVIEW)
 
 
 class Summary(NamedTuple):
@@ -39,6 +41,7 @@ class Summariser(nn.Module):
     bins: Tensor
     long_bins: Tensor
     age: Tensor
+    preview: Tensor
 
     def __init__(self) -> None:
         super().__init__()
@@ -54,11 +57,12 @@ class Summariser(nn.Module):
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant.float(), persistent=False)
+        self.register_buffer("preview", torch.tensor(PREVIEW), persistent=False)
 
     def forward(
         self, series: Tensor, observed: Tensor, floor: Tensor, periods: list[int], profiles: Profiles
     ) -> Summary:
-        """Of a scaled (time, series) window with zeros in its gaps."""
+        """Of a scaled (time, series) window with zeros in its gaps. The profiles' first steps are the PREVIEW's."""
         recent = profiles.past.shape[1]
         near, seen = series[-recent:], observed[-recent:]
         parts = torch.cat([near[None], profiles.past]) * seen
@@ -79,6 +83,7 @@ class Summariser(nn.Module):
             _mean(self.bins, seen, torch.ones_like(seen)),
             _mean(self.long_bins, series, observed).asinh(),
             _mean(self.long_bins, observed, torch.ones_like(observed)),
+            _preview(profiles, noise),
             _sizes(observed.sum(dim=0), periods, noise, floor),
         ]
         ages = _mean(self.memory, self.age[-recent:] * seen, seen)
@@ -125,6 +130,12 @@ class Summariser(nn.Module):
             pairs = _lagged(seen, lag) * seen
             sizes.append(_mean(self.error_memory, (adjusted - _lagged(adjusted, lag)).abs() * pairs, pairs))
         return 2 * (torch.cat(sizes).flatten(0, 1) / noise).log1p() - 1.5
+
+
+def _preview(profiles: Profiles, noise: Tensor) -> Tensor:
+    """Where in the season the window ends, and whether a weekend lies ahead."""
+    main, long = profiles.future[MAIN, : len(PREVIEW)], profiles.future[LONG, : len(PREVIEW)]
+    return torch.cat([main.asinh(), ((long - main) / noise).asinh(), 2 * profiles.unrest[: len(PREVIEW)]])
 
 
 def _sizes(count: Tensor, periods: list[int], noise: Tensor, floor: Tensor) -> Tensor:
