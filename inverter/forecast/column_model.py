@@ -16,9 +16,11 @@ from inverter.data.schema import UNSEEN, Schema
 from inverter.data.windows import Batch, Windows
 from inverter.errors import InverterError
 from inverter.forecast.blend import Candidates
-from inverter.forecast.correction import Correction, Start
+from inverter.forecast.correction import Correction
 from inverter.forecast.effects import Effect, Effects
+from inverter.forecast.leaders import Link
 from inverter.forecast.places import Placed, own_rows, put_in_places, require_tokens, uses_order
+from inverter.forecast.start import Start, Starter
 from inverter.model import InvertedModel, Standardised
 from inverter.model.architecture import Order
 from inverter.model.standardise import fill_gaps, standardise
@@ -71,15 +73,17 @@ class ColumnModel(nn.Module):
         self.effects = Effects(schema) if effects is None else effects
         # Lets a known covariate's token see its future too.
         self.covariate_embedding = nn.Parameter(torch.zeros(dim, self.lookback + self.horizon if schema.known else 0))
+        self.starter: Starter | None = None
         self.correction: Correction | None = None
         self.to(model.head.weight.device)
 
-    def start_from(self, prior: Prior, seasons: tuple[float, ...]) -> "ColumnModel":
-        """Add a correction of `prior`, of which nothing is used yet."""
+    def start_from(self, prior: Prior, seasons: tuple[float, ...], links: tuple[Link, ...]) -> "ColumnModel":
+        """Add `prior` and a correction of it, of which nothing is used yet."""
         dim, ids = self.model.architecture.dim, len(self.identities)
+        self.starter = Starter(prior, seasons, self.horizon, ids, links)
         with seeded():
-            self.correction = Correction(prior, seasons, dim, self.horizon, ids, self.effects.roles).to(self.device)
-        return self
+            self.correction = Correction(seasons, dim, self.horizon, ids, self.effects.sources.shape[1])
+        return self.to(self.device)
 
     def with_shares(self, shares: Tensor) -> "ColumnModel":
         """A copy that uses so much of each candidate: see `Candidates.blend`."""
@@ -137,8 +141,8 @@ class ColumnModel(nn.Module):
         network = ColumnModel(copy.deepcopy(self.model).cpu(), schema, self.calendar, effects)
         for name in ("identities", "cycles", "has_cycle", "cycle_path", "covariate_embedding"):
             _fill_corner(getattr(network, name), getattr(self, name))
-        if self.correction is not None:
-            network.start_from(copy.deepcopy(self.correction.prior), self.correction.seasons)
+        if self.starter is not None and self.correction is not None:
+            network.start_from(copy.deepcopy(self.starter.prior), self.starter.seasons, self.starter.leaders.links)
             assert network.correction is not None
             network.correction.shares[:] = self.correction.shares[UNSEEN].cpu()
             learned = self.correction.state_dict()
@@ -160,9 +164,16 @@ class ColumnModel(nn.Module):
         return Outlook(own, own, width, width)
 
     def start(self, batch: Batch) -> Start:
-        """The prior's forecast, with the effects."""
-        assert self.correction is not None
-        return self.correction.start(batch, self.effects(batch))
+        """The prior's forecast, with the effects and the leaders."""
+        assert self.starter is not None
+        return self.starter(batch, self.effects(batch))
+
+    def prior_alone(self, batch: Batch, start: Start) -> Tensor:
+        """The prior's mean without them."""
+        assert self.starter is not None
+        if self.effects.features or self.effects.patterns or self.starter.leaders.links:
+            start = self.starter.alone(batch.history, batch.floor)
+        return start.outlook.mean
 
     def candidates(self, batch: Batch, identity_ids: Tensor | None = None, start: Start | None = None) -> Candidates:
         """A `start` may be of the first windows alone, and then only those are corrected."""

@@ -1,37 +1,17 @@
-"""The frozen prior on a table's windows, and the head through which the inverted model corrects it."""
-
-from typing import NamedTuple
+"""The head through which the inverted model corrects the prior."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from inverter.data.windows import Batch
-from inverter.forecast.effects import Effect
-from inverter.prior.network import DIM, Prior
+from inverter.forecast.start import Start
+from inverter.prior.network import DIM
 from inverter.prior.outlook import Outlook
 
 HIDDEN, STEP_HIDDEN = 64, 64
 CURVES = 3  # over the horizon: a constant, a fading start and a ramp
 MOST_ROLES = 16  # of known covariates; with more, they act through the effects and the attention alone
 DEPARTURES = 5
-CELLS_PER_CALL = 2**18  # of history; more would fall out of a CPU's cache
-ROUNDING = 1e-5
-
-
-class Start(NamedTuple):
-    """What the prior says of some windows."""
-
-    outlook: Outlook  # (batch, horizon, variates) on the standardised scale, and NaN where a history is empty
-    state: Tensor  # (batch, variates, DIM)
-
-    def packed(self) -> Tensor:
-        """(batch, variates, numbers), to be kept and indexed as one."""
-        return torch.cat([*(part.mT.float() for part in self.outlook), self.state], dim=-1)
-
-    @classmethod
-    def unpack(cls, packed: Tensor) -> "Start":
-        return cls(Outlook(*packed[..., :-DIM].mT.chunk(4, dim=1)), packed[..., -DIM:])
 
 
 class Correction(nn.Module):
@@ -43,9 +23,9 @@ class Correction(nn.Module):
     shares: Tensor
     curves: Tensor
 
-    def __init__(self, prior: Prior, seasons: tuple[float, ...], dim: int, horizon: int, ids: int, roles: int) -> None:
+    def __init__(self, seasons: tuple[float, ...], dim: int, horizon: int, ids: int, roles: int) -> None:
         super().__init__()
-        self.prior, self.seasons, self.horizon = prior, seasons, horizon
+        self.seasons, self.horizon = seasons, horizon
         self.register_buffer("shares", torch.zeros(ids, 2))
         steps = torch.arange(horizon)
         curves = torch.stack([torch.ones(horizon), (-steps / 4).exp(), 2 * (steps + 0.5) / horizon - 1])
@@ -54,31 +34,6 @@ class Correction(nn.Module):
         self.smooth_head = _at_zero(nn.Linear(HIDDEN, 4 * CURVES))
         self.free_head = _at_zero(nn.Linear(HIDDEN, horizon))
         self.by_step = ByStep(roles) if 0 < roles <= MOST_ROLES else None
-
-    def start(self, batch: Batch, effect: Effect) -> Start:
-        """The prior's forecast of what is left without `effect`, with that put back."""
-        history = effect.remove(batch.history)
-        windows, _, variates = history.shape
-        floor = torch.full_like(history[:, 0], -torch.inf)
-        if batch.floor is not None:
-            is_below = (history < batch.floor - ROUNDING).any(dim=1)
-            floor = torch.where(is_below, floor, batch.floor)
-
-        series, floor = history.transpose(0, 1).flatten(1), floor.flatten()
-        steps = torch.arange(1, self.horizon + 1, device=series.device)
-        if series.device.type != "cpu" or torch.compiler.is_exporting():
-            outlook, state = self.prior(series, floor, self.seasons, steps)
-        else:
-            size = max(CELLS_PER_CALL // (len(series) + 2 * self.horizon), 64)
-            pieces = zip(series.split(size, dim=1), floor.split(size), strict=True)
-            outlooks, states = zip(*(self.prior(*piece, self.seasons, steps) for piece in pieces), strict=True)
-            outlook, state = Outlook.joined(outlooks, dim=1), torch.cat(states)
-
-        mean, median, lower, upper = (part.reshape(-1, windows, variates).transpose(0, 1) for part in outlook)
-        if effect.gain is not None:
-            lower, upper = (width * (1 + effect.gain[:, -self.horizon :]) for width in (lower, upper))
-        outlook = Outlook(effect.restore(mean), effect.restore(median), lower, upper)
-        return Start(outlook, state.reshape(windows, variates, DIM))
 
     def forward(self, start: Start, own: Tensor, tokens: Tensor, covariates: Tensor | None) -> Outlook:
         """`own` is the inverted model's forecast, and `covariates` is (batch, variates, lookback + horizon, roles)."""

@@ -14,8 +14,8 @@ from torch import Tensor
 from inverter.data.windows import Batch, Windows
 from inverter.errors import InverterError, option, require_count
 from inverter.forecast.column_model import ColumnModel
-from inverter.forecast.correction import Start
 from inverter.forecast.intervals import Intervals, band, stale_steps
+from inverter.forecast.start import Start
 from inverter.model.network import evaluating
 
 Numbers = float | Iterable[float] | None

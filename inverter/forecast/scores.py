@@ -12,7 +12,6 @@ from inverter.data.windows import Windows
 from inverter.errors import InverterError
 from inverter.forecast.baselines import Baselines
 from inverter.forecast.column_model import ColumnModel
-from inverter.forecast.effects import Effect
 from inverter.forecast.intervals import Intervals, band
 from inverter.forecast.prediction import predict
 
@@ -114,8 +113,7 @@ def score_windows(
         start = None
         if network.correction is not None:
             start = network.start(batch)
-            has_effects = network.effects.features or network.effects.patterns
-            rivals["prior"] = (network.correction.start(batch, Effect()) if has_effects else start).outlook.mean
+            rivals["prior"] = network.prior_alone(batch, start)
         for name, forecast in rivals.items():
             baseline_sums[name] += _error_sums(forecast.maximum(windows.floor) - batch.target, scored)
 

@@ -18,6 +18,7 @@ from inverter.data.table import ColumnKey
 from inverter.forecast.baselines import Baselines
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals
+from inverter.forecast.leaders import Link
 from inverter.forecast.scores import Errors, Scores
 from inverter.model import InvertedModel
 from inverter.prior.network import frozen
@@ -42,6 +43,7 @@ TRAINING = (
     *("variate_share", "identities", "calendar", "seed", "accelerator", "devices", "precision", "compile", "progress"),
     "prior",
 )
+LINK = ("follower", "leader", "lag", "weight")
 # The key of each tensor that is learned beside the inverted model's, and its name in a ColumnModel.
 COLUMN_TENSORS = {
     "columns.identities": "identities",
@@ -89,7 +91,7 @@ def to_contents(fitted: Fitted) -> Contents:
         "calendar": network.calendar and _write_calendar(network.calendar),
         "seasons": fitted.seasons,
         "context": fitted.context,
-        "prior": network.correction is not None,
+        "prior": network.starter and {"links": [_pick(link, LINK) for link in network.starter.leaders.links]},
         "effects": write_effects(network.effects),
         "span": _write_span(fitted.span),
         "reading": _pick(fitted.reading, READING),
@@ -110,10 +112,10 @@ def _write_tensors(fitted: Fitted, baselines: Baselines) -> Tensors:
         tensors |= {f"attributes.{block}.{name}": array for name, array in layer.read_arrays().items()}
     tensors |= {key: getattr(network, name) for key, name in COLUMN_TENSORS.items()}
     tensors |= {key: getattr(network.effects, name) for key, name in EFFECT_TENSORS.items()}
-    if network.correction is not None:
-        for name, tensor in network.correction.state_dict().items():
-            # The prior's weights came in half precision, so nothing is lost.
-            tensors |= {name: tensor.half()} if name.startswith("prior.") else {f"correction.{name}": tensor}
+    if network.starter is not None and network.correction is not None:
+        # The prior's weights came in half precision, so nothing is lost.
+        tensors |= {key: weight.half() for key, weight in network.starter.prior.state_dict(prefix="prior.").items()}
+        tensors |= network.correction.state_dict(prefix="correction.")
     tensors |= {"schema.mean": torch.tensor(schema.mean), "schema.scale": torch.tensor(schema.scale)}
     tensors["schema.never_negative"] = torch.tensor(schema.never_negative)
     tensors["baselines.ridge"] = baselines.ridge
@@ -148,10 +150,10 @@ def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
     for key, name in COLUMN_TENSORS.items():
         getattr(network, name).copy_(tensors[key])
     if metadata["prior"]:
-        network.start_from(frozen(contents.under("prior.")), seasons)
+        links = tuple(Link(*(saved[key] for key in LINK)) for saved in metadata["prior"]["links"])
+        network.start_from(frozen(contents.under("prior.")), seasons, links)
         assert network.correction is not None
-        prior = network.correction.prior.state_dict(prefix="prior.")
-        network.correction.load_state_dict(contents.under("correction.") | prior)
+        network.correction.load_state_dict(contents.under("correction."))
     return Fitted(
         network=network.eval(),
         schema=schema,

@@ -39,7 +39,7 @@ def _from_format_1(old: Contents) -> Contents:
         "effects": _effects_of_format_1(len(columns["known"])),
         "calendar": calendar and dict(zip(("name", "seconds", "slots"), calendar, strict=True)),
         "seasons": [],
-        "prior": False,
+        "prior": None,
         "context": old.metadata["architecture"]["lookback"],
         "span": _span_of_format_1(span) | {"chosen": False, "fingerprint": None},
         "reading": old.metadata["reading"] | {"outliers": "keep"},

@@ -40,7 +40,7 @@ def initialise_network(
         seasonal = _choose_calendar(rest, split, plain)
 
     network = ColumnModel(model, windows.schema, seasonal.calendar, effects)
-    network.correction = copy.deepcopy(start.correction)
+    network.starter, network.correction = copy.deepcopy((start.starter, start.correction))
     _set_cycles(network, windows.ids, seasonal.cycles)
     if seasonal.calendar is not None and (trained or model.linear_path is not None):
         network.cycle_path.copy_(seasonal.weight - plain.weight)

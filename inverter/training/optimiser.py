@@ -49,7 +49,7 @@ def make_optimiser(network: ColumnModel, learning_rate: float, steps: int) -> tu
 
 
 def _trained(network: ColumnModel) -> dict[str, nn.Parameter]:
-    return {name: weight for name, weight in network.named_parameters() if not name.startswith("correction.prior.")}
+    return {name: weight for name, weight in network.named_parameters() if not name.startswith("starter.")}
 
 
 class WeightAverage:

@@ -23,6 +23,7 @@ from inverter.training.choices import WIDE, Outline, choose_context, choose_epoc
 from inverter.training.effects import with_effects
 from inverter.training.fitted import Fitted
 from inverter.training.initialisation import is_trained
+from inverter.training.leaders import find_links
 from inverter.training.settings import Training
 from inverter.version import __version__
 
@@ -91,7 +92,8 @@ def _prepare_first_fit(
         )
     network = ColumnModel(model, schema, calendar=None, effects=effects).eval()
     if training.prior:
-        network.start_from(pretrained(), seasons).eval()
+        links = find_links(effects.removed_from(windows), split.train, seasons)
+        network.start_from(pretrained(), seasons, links).eval()
     if network.order == "auto":  # the guard sorts by identity, which would reshuffle the columns at every step
         network.set_order("given")
     return Fitted(network, schema, Span.of(windows, split), reading, training, __version__, seasons, context), windows

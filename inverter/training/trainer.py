@@ -16,7 +16,7 @@ from inverter.data.windows import Batch, Windows
 from inverter.devices import autocast, choose_precision, deterministic
 from inverter.errors import InverterError, cause, option
 from inverter.forecast.column_model import ColumnModel
-from inverter.forecast.correction import Start
+from inverter.forecast.start import Start
 from inverter.prior.outlook import Outlook
 from inverter.training.choices import choose_epochs
 from inverter.training.fitted import Validation
@@ -31,7 +31,8 @@ from inverter.training.validation import Validator, packed_starts
 
 log = logging.getLogger("inverter")
 
-PATIENCE = 3  # epochs without a new best
+# Epochs without a new best, and as many steps: attention takes about so long to find its first partner.
+PATIENCE, PATIENT_STEPS = 3, 150
 CHECKED_TOKENS = 2**12  # enough to tell whether the forecasts are finite
 STEPS_PER_READING = 50  # of the loss, for the progress bar; each reading makes a GPU wait
 
@@ -131,7 +132,7 @@ class Trainer:
             if self.validator:
                 self.history.append(self._validate(epoch))
                 log.info(f"Epoch {epoch}/{epochs}: validation MSE {self.history[-1].mse:.4f}")
-                if epoch - self.best_epoch >= PATIENCE:
+                if epoch - self.best_epoch >= max(PATIENCE, PATIENT_STEPS / self.sampler.steps):
                     break
         return True
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from inverter.data.windows import Windows
 from inverter.forecast.column_model import ColumnModel
-from inverter.forecast.correction import Start
+from inverter.forecast.start import Start
 from inverter.model.network import evaluating
 from inverter.training.fitted import Validation
 from inverter.training.processes import Processes
@@ -17,7 +17,7 @@ TOKENS, TOKENS_WITH_PRIOR = 2**18, 2**14
 class Validator:
     """Measures any network with the prior and the effects of `network`, on one sample of `part`.
 
-    With a prior, the error is that of its whole correction, before it is settled how much of that to use.
+    With a prior, it is the mean of the errors of the two forecasts that are trained: the own and the corrected one.
     """
 
     def __init__(self, network: ColumnModel, part: Windows, processes: Processes, tokens: int | None = None) -> None:
@@ -32,12 +32,13 @@ class Validator:
             for batch in network.batches(self.part.shortened(), self.origins):
                 scored = batch.scored_cells()
                 if self.starts is None:
-                    forecast = network(batch)
+                    forecasts = network(batch)[None]
                 else:
                     start = Start.unpack(self.starts[done : done + len(scored)])
-                    forecast = network.candidates(batch, start=start).corrected.mean.maximum(self.part.floor)
+                    _, own, corrected = network.candidates(batch, start=start)
+                    forecasts = torch.stack([own, corrected.mean])
                 done += len(scored)
-                sums[0] += torch.where(scored, forecast - batch.target, 0).square().sum()
+                sums[0] += torch.where(scored, forecasts - batch.target, 0).square().sum() / len(forecasts)
                 sums[1] += scored.sum()
                 sums[2] += len(scored)
         squares, cells, count = self.processes.total(sums)
