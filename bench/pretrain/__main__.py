@@ -21,7 +21,7 @@ MEAN_WEIGHT = 0.03
 MUON_RATE, ADAM_RATE, WARMUP_STEPS = 0.004, 0.001, 100
 
 
-def main(*, rounds: int = 42, seed: int = 0, out: Path = Path("prior.safetensors")) -> None:
+def main(*, rounds: int = 46, seed: int = 0, out: Path = Path("prior.safetensors")) -> None:
     """Train the prior on generated series, and write its weights.
 
     Args:
