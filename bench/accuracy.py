@@ -1,4 +1,4 @@
-"""Test error of the default recipe, beside the paper, the model without attention, and the baselines."""
+"""Test error of the default recipe, beside the paper, the network by itself, and the baselines."""
 
 import sys
 import time
@@ -46,41 +46,58 @@ def main(
         if len(by_horizon) > 1:
             means = [None if None in column else mean(column) for column in zip(*by_horizon, strict=True)]
             rows.append([f"**{name}**", "**mean**", *means])
-    header = ["data", "horizon", "MSE", "range over seeds", "MAE", "paper MSE", "paper MAE", "`none`", "linear", "last"]
+    header = ["data", "horizon", "MSE", "range over seeds", "MAE", "paper MSE", "paper MAE"]
+    header += ["no prior", "no prior, `none`", "prior", "linear", "last"]
     print(markdown(header, rows))
 
 
 def _row(store: Store, name: str, dataset: Dataset, folder: Path, horizon: int) -> list[Any]:
     read = partial(dataset.read, folder)
-    full, none = (
-        seeded_runs(store, name, read, dataset.split, horizon, attention, dataset.seeds)
-        for attention in ("full", "none")
-    )
+    runs = partial(seeded_runs, store, name, read, dataset.split, horizon, seeds=dataset.seeds)
+    default, full, none = runs("full", prior=True), runs("full"), runs("none")
 
     def average(runs: list[dict[str, float]], key: str) -> float:
         return mean(run[key] for run in runs)
 
-    errors = [run["mse"] for run in full]
+    errors = [run["mse"] for run in default]
     spread = max(errors) - min(errors) if len(errors) > 1 else None
     paper = dataset.paper.get(horizon, (None, None))
-    others = average(none, "mse"), average(full, "linear"), average(full, "last")
-    return [mean(errors), spread, average(full, "mae"), *paper, *others]
+    baselines = (average(default, key) for key in ("prior", "linear", "last"))
+    return [
+        mean(errors),
+        spread,
+        average(default, "mae"),
+        *paper,
+        average(full, "mse"),
+        average(none, "mse"),
+        *baselines,
+    ]
 
 
 def seeded_runs(
-    store: Store, name: str, read: Callable[[], Table], split: str, horizon: int, attention: str, seeds: int
+    store: Store,
+    name: str,
+    read: Callable[[], Table],
+    split: str,
+    horizon: int,
+    attention: str,
+    seeds: int,
+    prior: bool = False,
 ) -> list[dict[str, float]]:
-    """The default recipe's scores, once for each seed."""
-    run = partial(_run, read, split, horizon, attention)
-    return [store.run(f"{name} {horizon} {attention} {seed}", partial(run, seed)) for seed in range(seeds)]
+    """The scores, once for each seed. Without the prior, they show what the attention does by itself."""
+    run = partial(_run, read, split, horizon, attention, prior)
+    model = f"{attention}+prior" if prior else attention
+    return [store.run(f"{name} {horizon} {model} {seed}", partial(run, seed)) for seed in range(seeds)]
 
 
-def _run(read: Callable[[], Table], split: str, horizon: int, attention: str, seed: int) -> dict[str, float]:
+def _run(
+    read: Callable[[], Table], split: str, horizon: int, attention: str, prior: bool, seed: int
+) -> dict[str, float]:
     table = read()
     begun = time.process_time()
     torch.manual_seed(seed)
     model = invert(attention, lookback=LOOKBACK, horizon=horizon)
-    forecaster = fit(model, table, training=Training(split=split, seed=seed), reading=UNCHANGED)
+    forecaster = fit(model, table, training=Training(split=split, seed=seed, prior=prior), reading=UNCHANGED)
     scores = forecaster.scores
     assert scores is not None and scores.coverage is not None
     return {

@@ -36,7 +36,9 @@ CONTEXT = 1000
 def two_group_run(lookback: int, horizon: int, seed: int) -> Run:
     torch.manual_seed(seed)
     frame = two_groups(seed=seed)
-    forecaster = fit(invert(lookback=lookback, horizon=horizon), frame, training=Training(split=SPLIT, seed=seed))
+    forecaster = fit(
+        invert(lookback=lookback, horizon=horizon), frame, training=Training(split=SPLIT, seed=seed, prior=False)
+    )
     groups = [[name for name in frame.columns if name[0] == group] for group in "ab"]
     first, last = forecaster.relations(frame, block=0), forecaster.relations(frame)
 
@@ -108,7 +110,7 @@ def unlabelled_run(path: Path) -> Run:
 
 def small_fit(data: pd.DataFrame | Path, split: str) -> Forecaster:
     torch.manual_seed(0)
-    training = Training(split=split, epochs=2, max_batches=120)
+    training = Training(split=split, epochs=2, max_batches=120, prior=False)
     return fit(invert(lookback=24, horizon=6, dim=64), data, training=training, reading=UNCHANGED)
 
 

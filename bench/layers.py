@@ -42,7 +42,7 @@ def score(attention: Attention, data: Path, order: Order = "auto") -> dict[str, 
     start = time.process_time()
     torch.manual_seed(0)
     model = invert(attention, lookback=96, horizon=12, dim=DIM, heads=HEADS, order=order)
-    training = Training(**BUDGET, split=SPLIT, seed=0, progress=False)
+    training = Training(**BUDGET, split=SPLIT, seed=0, prior=False, progress=False)
     scores = fit(model, data / DATA_FILE, training=training, reading=UNCHANGED).scores
     assert scores is not None
     return {"mse": scores.mse, "cpu_seconds": round(time.process_time() - start, 1)}

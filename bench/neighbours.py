@@ -50,7 +50,9 @@ MODELS: dict[str, tuple[Attention, Order]] = {
 def score(attention: Attention, order: Order, seed: int) -> dict[str, float]:
     torch.manual_seed(seed)
     model = invert(attention, lookback=LOOKBACK, horizon=LAG, order=order)
-    scores = fit(model, neighbours(seed=seed), training=Training(split=SPLIT, seed=seed, progress=False)).scores
+    scores = fit(
+        model, neighbours(seed=seed), training=Training(split=SPLIT, seed=seed, prior=False, progress=False)
+    ).scores
     assert scores is not None
     return {"mse": scores.mse} | {name: errors.mse for name, errors in scores.baselines.items()}
 

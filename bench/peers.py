@@ -133,7 +133,7 @@ def _fit_step(model: Any, x: torch.Tensor, precision: str) -> Work:
     """A step as `fit` takes it, on as many windows and variates as `x` has."""
     batch, _, variates = x.shape
     settings: dict[str, Any] = {"batch_size": batch, "variate_share": 1, "precision": precision}
-    training = Training(split="400,100,100", epochs=1000, max_batches=1, learning_rate=1e-4, **settings)
+    training = Training(split="400,100,100", epochs=1000, max_batches=1, learning_rate=1e-4, prior=False, **settings)
     fitted, windows = prepare(model, read_table(torch.randn(600, variates).numpy()), training)
     network = initialise(fitted, windows).network.to(x.device)
     trainer = Trainer(network, windows, fitted.span.split, training, Processes(x.device))

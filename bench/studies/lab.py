@@ -18,9 +18,9 @@ from inverter.model import InvertedModel
 from inverter.training import Fitted, initialise, prepare, train
 
 SIZE: dict[str, Any] = {"dim": 64, "heads": 4}
-BUDGET: dict[str, Any] = {"epochs": 3, "max_batches": 130, "learning_rate": 2e-3, "progress": False}
+BUDGET: dict[str, Any] = {"epochs": 3, "max_batches": 130, "learning_rate": 2e-3, "prior": False, "progress": False}
 # The paper's model and loss: none of the library's additions.
-PLAIN: dict[str, Any] = {"loss": "mse", "identities": False, "calendar": False, "prior": False}
+PLAIN: dict[str, Any] = {"loss": "mse", "identities": False, "calendar": False}
 
 
 @dataclass(frozen=True)

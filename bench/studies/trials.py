@@ -96,7 +96,7 @@ def sampling(folder: Path) -> Iterator[Trial]:
     def run(job: Task, share: float) -> dict[str, float]:
         torch.manual_seed(0)
         model = invert(lookback=job.lookback, horizon=job.horizon)
-        training = Training(split=job.split, variate_share=share)
+        training = Training(split=job.split, variate_share=share, prior=False)
         begun = time.process_time()
         fitted = job.train(model, training)
         taken = time.process_time() - begun

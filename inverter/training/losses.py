@@ -8,27 +8,26 @@ from inverter.prior.outlook import Outlook
 from inverter.training.settings import Loss
 
 
-def total_loss(error: Tensor, kind: Loss, is_sparse: Tensor) -> Tensor:
-    """Of the inverted model's own forecast, whose `error` is zero wherever nothing is scored."""
+def total_loss(error: Tensor, kind: Loss) -> Tensor:
+    """`error` is zero wherever nothing is scored."""
     if kind == "mse":
         return error.square().sum()
     if kind == "mae":
         return error.abs().sum()
-    # Where most values are zero, only the squared error keeps a forecast from sinking to zero too.
-    of_sparse = (error * is_sparse).square().sum()
-    error = error * ~is_sparse
     # Errors at neighbouring steps are correlated, and those at different frequencies much less (FreDF, 2402.02399).
     spectrum = torch.fft.rfft(error.mT, norm="ortho")
     magnitude = (spectrum.real.square() + spectrum.imag.square() + 1e-12).sqrt()
-    spectral = magnitude.sum() * error.shape[1] / magnitude.shape[-1]
-    return (error.abs().sum() + error.square().sum() + spectral + 2 * of_sparse) / 3
+    return (error.abs().sum() + error.square().sum() + magnitude.sum() * error.shape[1] / magnitude.shape[-1]) / 3
 
 
-def sparse_windows(batch: Batch) -> Tensor:
-    """(batch, 1, variates): where over half of the history lies at its floor."""
+def own_loss(error: Tensor, kind: Loss, batch: Batch) -> Tensor:
+    """Of a forecast that goes into the mean. Where most values are zero, an absolute error would pull it to zero."""
     assert batch.floor is not None
-    at_floor, above = (batch.history <= batch.floor), (batch.history > batch.floor)
-    return at_floor.sum(dim=1, keepdim=True) > above.sum(dim=1, keepdim=True)
+    at_floor, above = (
+        each.sum(dim=1, keepdim=True) for each in (batch.history <= batch.floor, batch.history > batch.floor)
+    )
+    is_sparse = at_floor > above
+    return total_loss(error * ~is_sparse, kind) + total_loss(error * is_sparse, "mse") * 2 / 3
 
 
 def outlook_loss(outlook: Outlook, target: Tensor, floor: Tensor, scored: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ from inverter.training.choices import choose_epochs
 from inverter.training.fitted import Validation
 from inverter.training.initialisation import is_trained
 from inverter.training.interrupts import Interrupt
-from inverter.training.losses import outlook_loss, sparse_windows, total_loss
+from inverter.training.losses import outlook_loss, own_loss, total_loss
 from inverter.training.optimiser import WeightAverage, make_optimiser
 from inverter.training.processes import Processes
 from inverter.training.sampler import Draw, Sampler, suit_layer
@@ -31,8 +31,8 @@ from inverter.training.validation import Validator, packed_starts
 
 log = logging.getLogger("inverter")
 
-# Epochs without a new best, and as many steps: attention takes about so long to find its first partner.
-PATIENCE, PATIENT_STEPS = 3, 150
+PATIENCE = 3  # epochs without a new best
+PATIENT_STEPS = 150  # with the prior, whose good start hides that the attention takes so long to find a partner
 CHECKED_TOKENS = 2**12  # enough to tell whether the forecasts are finite
 STEPS_PER_READING = 50  # of the loss, for the progress bar; each reading makes a GPU wait
 
@@ -82,9 +82,10 @@ class Trainer:
         self.precision = choose_precision(training.precision, processes.device)
         self.epochs = choose_epochs(windows, split) if training.epochs is None else training.epochs
         self.sampler = Sampler(self.windows, self.windows.origins, training, processes.count)
-        self.starts = None
+        self.starts, self.patience = None, PATIENCE
         if network.correction is not None:
             self.starts = packed_starts(network, self.part, self.sampler.make_pool(self.epochs))
+            self.patience = max(PATIENCE, PATIENT_STEPS // self.sampler.steps)
 
         self.steps, self.steps_taken = self.epochs * self.sampler.steps, 0
         network.identities.requires_grad_(training.identities)
@@ -132,7 +133,7 @@ class Trainer:
             if self.validator:
                 self.history.append(self._validate(epoch))
                 log.info(f"Epoch {epoch}/{epochs}: validation MSE {self.history[-1].mse:.4f}")
-                if epoch - self.best_epoch >= max(PATIENCE, PATIENT_STEPS / self.sampler.steps):
+                if epoch - self.best_epoch >= self.patience:
                     break
         return True
 
@@ -165,9 +166,9 @@ class Trainer:
         with autocast(self.processes.device, self.precision):
             forecast, corrected = runner(batch, draw.identity_ids, start)
         error = torch.where(scored, forecast - batch.target, 0).float()
-        loss = total_loss(error, self.training.loss, sparse_windows(batch)) / cells
         if corrected is None:
-            return loss
+            return total_loss(error, self.training.loss) / cells
+        loss = own_loss(error, self.training.loss, batch) / cells
         assert batch.floor is not None
         target, scored = batch.target[: len(pooled)].float(), scored[: len(pooled)]
         return loss + outlook_loss(corrected, target, batch.floor.float(), scored) / corrected_cells

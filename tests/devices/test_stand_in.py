@@ -16,7 +16,7 @@ from tests.devices.stand_in import standing_in
 from tests.devices.subjects import busy_table, multihead, sampling
 from tests.quick import quick_fit, waves
 
-BRIEF = {"accelerator": "auto", "epochs": 1, "max_batches": 3}
+BRIEF = {"accelerator": "auto", "epochs": 1, "max_batches": 3, "prior": True}
 
 
 def rounding():

@@ -53,3 +53,37 @@ def test_a_wild_reading_reaches_the_scale_only_if_it_is_kept_and_that_carries_ov
     assert kept.fitted.schema.scale[0] > 10_000
     assert kept.match(data).complete and "Far outside" not in caplog.text
     assert not kept.match(data, Reading(outliers="missing")).complete
+
+
+def test_four_years_of_months_give_the_fifth():
+    data, months = case("short_monthly"), np.arange(48, 60)
+    right = (1000 + 8 * months) * (1 + 0.3 * np.sin(np.pi * months / 6))
+    assert np.abs(fit("auto", data, horizon=12).forecast(data).iloc[:, 0] - right).mean() < 50
+
+
+@pytest.mark.parametrize("training", RECIPES)
+def test_the_mean_of_intermittent_demand_is_unbiased(training):
+    data = case("intermittent")
+    frame = fit("auto", data, horizon=24, training=training).forecast(data)
+    assert frame.mean(axis=None) == pytest.approx(0.5, rel=0.15)
+
+
+@pytest.mark.parametrize("training", RECIPES)
+def test_a_new_products_band_holds_its_values(training):
+    path = CASES / "new_product.csv"
+    forecaster = fit("auto", path, horizon=24, training=training)
+    frame, table = forecaster.forecast(path, level=90), forecaster.read(path)
+    # The series has a weekly season, so each of its ten values stands for the same weekday ahead.
+    seen = pd.Series(table.values[-10:, table.names.index("08810")], table.times[-10:].day_of_week)
+    bands = frame.set_axis(frame.index.day_of_week)[:7].loc[seen.index]
+    assert seen.between(bands["08810-lo-90"], bands["08810-hi-90"]).mean() >= 0.8
+    assert (frame["08810-hi-90"] - frame["08810-lo-90"]).mean() < 200
+
+
+@pytest.mark.parametrize("training", RECIPES)
+def test_a_variate_that_follows_another_is_learned(training):
+    data = case("lagged_driver")
+    forecaster = fit("auto", data, lookback=24, horizon=6, training=training)
+    assert forecaster.scores.columns["e"].mse < 0.2 * data["e"].var()
+    if training is None:  # the attention needs the whole training
+        assert forecaster.relations(data).loc["e", "b"] > 0.5

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from inverter import Training, fit
 from tests.adapt.layers import Plain
 from tests.quick import quick_fit, shops, waves
 from tests.storage.released import Neighbours
@@ -128,3 +129,19 @@ def test_a_layer_that_ignores_order_keeps_a_dynamic_count(tmp_path):
     inputs = {"history": data[-24:].to_numpy(np.float32)[None], "columns": np.array([2, 0])}
     (got,) = exported(forecaster, tmp_path).run(None, inputs)
     np.testing.assert_allclose(got[0], forecaster.forecast(data), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_onnx_holds_the_prior_a_leader_and_a_covariate(tmp_path):
+    data = waves(900).assign(offer=np.random.default_rng(0).random(900))
+    data = data.assign(late=data["drift"].shift(4).bfill(), load=data["load"] + 80 * data["offer"])
+    forecaster = fit("auto", data, horizon=6, training=Training(epochs=1, max_batches=3, known="offer", calendar=False))
+    assert forecaster.fitted.network.starter.leaders.links and forecaster.fitted.network.correction.by_step
+    data.iloc[-6:, [0, 1, 2, 4]], data.iloc[-50:-40, 1] = np.nan, np.nan
+    start = -6 - forecaster.fitted.context
+    inputs = {
+        "history": data[start:-6].to_numpy("float32")[None],
+        "known": data[["offer"]][start:].to_numpy("float32")[None],
+    }
+    (got,) = exported(forecaster, tmp_path).run(None, inputs)
+    np.testing.assert_allclose(got[0][:, [0, 1, 2, 4]], forecaster.forecast(data), rtol=1e-3, atol=1e-3)

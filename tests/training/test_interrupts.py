@@ -83,9 +83,9 @@ def test_a_second_ctrl_c_stops_at_once_and_a_second_sigterm_does_not(signal_at, 
 
 
 def test_ctrl_c_just_after_training_does_not_lose_the_model(monkeypatch, caplog):
-    calibrate = stages.calibrate_intervals
+    calibrate = stages.calibrate_forecasts
     monkeypatch.setattr(
-        stages, "calibrate_intervals", lambda *given: signal.raise_signal(signal.SIGINT) or calibrate(*given)
+        stages, "calibrate_forecasts", lambda *given: signal.raise_signal(signal.SIGINT) or calibrate(*given)
     )
     assert quick_fit(waves()).scores.windows == 115
     assert "Ctrl-C again" in caplog.text
