@@ -63,6 +63,7 @@ class Sampler:
     def make_pool(self, epochs: int) -> Tensor:
         """The origins that each batch is to begin with: all of them, or a sample that leans to the recent ones."""
         size = max(min(POOL_TOKENS, POOL_CELLS // self.horizon) // len(self.ids), FEWEST_POOLED)
+        size = min(size, epochs * self.steps * self.batch_size)
         if size >= len(self.origins):
             self.pool, self.pooled = self.origins, self.batch_size
             return self.pool

@@ -111,7 +111,7 @@ def test_a_follower_takes_its_leaders_values_in_any_order_and_from_a_file(tmp_pa
     data = followers()
     quick_fit(data[:-6], prior=True, epochs=0).save(tmp_path / "model")
     forecaster = load(tmp_path / "model")
-    assert forecaster.fitted.network.starter.leaders.links == (Link(1, 3, 3, pytest.approx(-2, abs=0.1)),)
+    assert forecaster.fitted.network.starter.leaders.links == (Link(1, 3, 3, pytest.approx(-1, abs=0.05)),)
     frame = forecaster.forecast(data.iloc[:-6, ::-1], level=90)
     assert (frame["late"] - data["late"][-6:].to_numpy())[:3].abs().max() < 0.6
     widths = frame["late-hi-90"] - frame["late-lo-90"]

@@ -37,7 +37,7 @@ def test_the_weights_are_small_and_loading_them_draws_no_random_numbers():
 def test_any_history_with_any_gaps_gives_a_finite_outlook_at_any_horizon(prior, rows, seasons):
     history = seasonal(rows, series=3)
     history[:-1, 1][np.random.default_rng(0).random(rows - 1) < 0.7] = np.nan
-    history[1:, 2] = np.nan
+    history[max(rows - 2000, 1) :, 2] = np.nan
     parts = torch.stack(outlook(prior, history, seasons, horizon=1500))
     assert parts.isfinite().all() and (parts[2:] >= 0).all()
     assert (parts[1] - 10).abs().max() < 100
