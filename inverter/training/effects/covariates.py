@@ -12,7 +12,6 @@ from torch import Tensor
 from inverter.data.windows import Windows
 from inverter.forecast.effects import Effects, Feature
 from inverter.training.effects.forms import Form, possible_forms
-from inverter.training.effects.pooling import FOLDS
 from inverter.training.effects.regression import Regression
 from inverter.training.effects.selection import SPREADS, Selection, Term, spreads_of
 from inverter.training.effects.smoothing import Smoother
@@ -21,7 +20,7 @@ STRENGTHS = (1.0, 0.7, 0.45, 0.25, 0.0)
 TRIAL_SHARE = 1 / 3  # the last rows, which a trial forecasts from the weights that the others give
 TIE = 1e-3  # errors closer than this share are equal
 HANDICAP = 1.03  # on the error of terms that are more than plain, since their lead seldom lasts
-CELLS_PER_CHUNK = 2_000_000
+CELLS_PER_CHUNK = 500_000
 FEWEST_IN_CHUNK = 4
 
 
@@ -46,10 +45,10 @@ class Response(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CovariateSearch:
-    """Over the first `rows` of the windows."""
+    """Over some rows of the windows."""
 
     windows: Windows
-    rows: int
+    rows: slice
     smoother: Smoother
     least_gain: float
 
@@ -60,7 +59,8 @@ class CovariateSearch:
         if not count:
             return
         # Each chunk is spread over the whole table, and the first one chooses for all.
-        size = max(CELLS_PER_CHUNK // (count * max(self.rows, FOLDS * count)), FEWEST_IN_CHUNK)
+        length = self.rows.stop - self.rows.start
+        size = max(CELLS_PER_CHUNK // (count * max(length, 2 * count)), FEWEST_IN_CHUNK)
         chunks = math.ceil(len(variates) / size)
         candidates = [each for mode in modes for each in self._candidates(variates[::chunks], forms, mode)]
         if not candidates:
@@ -103,7 +103,7 @@ class CovariateSearch:
 
         The first candidate and the full strength win a tie, as when the covariate is still in the trial's rows.
         """
-        start = round(self.rows * (1 - TRIAL_SHARE))
+        start = round((self.rows.stop - self.rows.start) * (1 - TRIAL_SHARE))
         importance = self._importance(variates)
         best, least = candidates[0], math.inf
         for candidate in candidates:
@@ -131,14 +131,14 @@ class CovariateSearch:
     def _regression(self, variates: Tensor, is_proportional: bool) -> Regression:
         windows = self.windows
         zero = torch.from_numpy(-windows.mean / windows.scale)[variates, None, None]
-        return Regression(windows.series[variates, None, : self.rows], self.smoother, zero if is_proportional else None)
+        return Regression(windows.series[variates, None, self.rows], self.smoother, zero if is_proportional else None)
 
     def _values(self, variates: Tensor, terms: list[Term]) -> Tensor:
         """(variates, features, time), each in its usual changes."""
         windows = self.windows
         effects = Effects(windows.schema, _features(terms))
-        clock = None if windows.clock is None else windows.clock[: self.rows]
-        values = effects.feature_values(windows.series[windows.known, : self.rows].T, clock, windows.ids[variates])
+        clock = None if windows.clock is None else windows.clock[self.rows]
+        values = effects.feature_values(windows.series[windows.known, self.rows].T, clock, windows.ids[variates])
         return values / _sizes(terms)[:, None]
 
 

@@ -46,7 +46,7 @@ class Days:
     weekdays: Tensor  # (variates, 7): each one's usual departure, in the same units
 
     @classmethod
-    def of(cls, windows: Windows, variates: Tensor, rows: int) -> "Days":
+    def of(cls, windows: Windows, variates: Tensor, rows: int, passes: int = PASSES) -> "Days":
         assert windows.clock is not None
         values, days = _daily_means(windows.series[variates, :rows], windows.clock[:rows] // DAY)
         floor = windows.floor[variates, None]
@@ -56,7 +56,7 @@ class Days:
         observed = ~values.isnan()
         is_open = values > values.nan_to_num(torch.inf).amin(dim=1, keepdim=True)
         trust = observed.double()
-        for _ in range(PASSES):
+        for _ in range(passes):
             residuals = even - SMOOTHER(even, trust)
             # A pattern as plain as a month's last days takes up a tenth of them, so the level is read below that.
             noise = noise_level(residuals, is_open, share=0.75).nan_to_num(1.0).clamp(min=1e-3)
@@ -87,7 +87,7 @@ def date_response(
     applies = torch.tensor([each in common for each in found]).repeat(len(variates), 1)
     applies[::stride] |= torch.tensor([[each in patterns for each in found] for patterns in own])
 
-    daily = searched if stride == 1 else Days.of(windows, variates, rows)
+    daily = searched if stride == 1 else Days.of(windows, variates, rows, passes=1)
     sizes = Sizes(daily, found, applies, rest_day)
     added, scaled = sizes.estimate(is_proportional=False), sizes.estimate(is_proportional=True, among=may_scale)
     # Within a day, the same amount added to every hour would swamp the quiet ones.

@@ -21,6 +21,7 @@ log = logging.getLogger("inverter")
 
 FEW_COLUMNS = 8  # of a wide table, up to which each chooses its covariates by itself
 FEWEST_SEASONS = 3  # with fewer, filtering one season leaves the mirror image of another, and folds share their noise
+MOST_ROWS = 40_000  # the newest, for covariates
 SHORTEST_REACH = 4
 FEWEST_VALUES = 8  # to call a column constant
 FAR_FROM_ZERO = 100  # standard deviations, beyond which a proportional effect is as good as an additive one
@@ -128,9 +129,9 @@ def _covariate_responses(
         measure = key.measure if key.series or len(targets) <= FEW_COLUMNS else None
         groups[measure, (ADDITIVE,) * adds + (PROPORTIONAL,) * scales].append(variate)
     # Each group is one more chance for a useless covariate to stay.
-    search = CovariateSearch(
-        windows, rows, _smoother(rows, windows.horizon, seasons), LEAST_GAIN + 2 * math.log(len(groups))
-    )
+    least_gain = LEAST_GAIN + 2 * math.log(len(groups))
+    newest = slice(max(rows - MOST_ROWS, 0), rows)
+    search = CovariateSearch(windows, newest, _smoother(min(rows, MOST_ROWS), windows.horizon, seasons), least_gain)
     return [each for (_, modes), group in groups.items() for each in search.responses(torch.tensor(group), modes)]
 
 

@@ -40,10 +40,11 @@ class Values(NamedTuple):
     step: float  # what a change of one in the data comes to
 
 
-def possible_forms(windows: Windows, role: int, places: np.ndarray, rows: int) -> list[list[Form]]:
+def possible_forms(windows: Windows, role: int, places: np.ndarray, rows: slice) -> list[list[Form]]:
     """For a role whose columns are at these places among the known ones: lists of rival forms, simplest first."""
-    variates = windows.known.numpy()[places][:: max(len(places) * rows // SAMPLED_CELLS, 1)]
-    standard = windows.series[variates, :rows].numpy()
+    stride = max(len(places) * (rows.stop - rows.start) // SAMPLED_CELLS, 1)
+    variates = windows.known.numpy()[places[::stride]]
+    standard = windows.series[variates, rows].numpy()
     if not _moves(standard):
         return []
     mean, scale = windows.mean[variates, None], windows.scale[variates, None]
@@ -65,7 +66,7 @@ def possible_forms(windows: Windows, role: int, places: np.ndarray, rows: int) -
         return _continuous_forms(values)
     forms = [_discrete_forms(values, has_labels)]
     if len(distinct) == 2 and values.line.unit == "standard" and windows.clock is not None:
-        forms += _by_hour(values, windows.clock[:rows].numpy())
+        forms += _by_hour(values, windows.clock[rows].numpy())
     return forms
 
 

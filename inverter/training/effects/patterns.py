@@ -24,6 +24,7 @@ COSTS = {
 }
 NEIGHBOUR_DISCOUNT = 3.5  # for a day beside one that was found, since feasts last
 DAY_OFF_DISCOUNT = 4.5  # for looking like the rest day, in data that has several such days
+LIKE_REST_DAY = 2.0  # for a date that a day off mostly explains, so that it does little when it falls on one
 FEWEST_DAYS_OFF = 3
 WOBBLE = 0.25  # how much an effect varies from year to year, as a share of its size
 MOST_PATTERNS = 80
@@ -87,6 +88,9 @@ class Search(NamedTuple):
     def candidates(self, residuals: np.ndarray, gaps: np.ndarray, is_taken: np.ndarray) -> Iterator[Candidate]:
         """Each rule's best pattern, as an effect of its own, as a day off, and as both."""
         is_beside = np.isin(self.days - 1, self.days[is_taken]) | np.isin(self.days + 1, self.days[is_taken])
+        ways = [(False, True), (True, True)]
+        if self.has_days_off:
+            ways.append((True, False))
         for rule, cost in COSTS.items():
             keys, group, counts = np.unique(
                 date_keys()[rule][self.days - FIRST_DAY], return_inverse=True, return_counts=True
@@ -94,14 +98,16 @@ class Search(NamedTuple):
             is_new = (keys != NO_KEY) & (np.bincount(group, is_taken) < counts)
             costs = np.where(is_new, cost + self.extra_cost, np.inf)
             costs -= NEIGHBOUR_DISCOUNT * (np.bincount(group, is_beside) == counts)
-            for is_day_off, has_own in ((False, True), (True, True), (True, False))[: 3 if self.has_days_off else 1]:
+            for is_day_off, has_own in ways:
                 effect = held_out = gaps * is_day_off
+                rest = residuals - effect
                 if has_own:
-                    rest = residuals - effect
                     total, count = np.bincount(group, rest)[group], counts[group]
                     effect, held_out = effect + total / count, effect + (total - rest) / np.maximum(count - 1, 1)
                 margins = np.bincount(group, _scores(residuals, effect)) - costs
-                if not has_own:
+                if has_own:
+                    margins += LIKE_REST_DAY * (np.bincount(group, rest**2) < 0.5 * np.bincount(group, residuals**2))
+                else:
                     margins += DAY_OFF_DISCOUNT - self._doubt(rule, keys, group)
                 # Each year must be foretold by the others. What was seen once can pass only as a day off.
                 gains = np.bincount(group, residuals**2 - (residuals - held_out) ** 2 - 0.2 * held_out**2)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 SEASONS = 4  # on each side
+CELLS_IN_CACHE = 100_000  # larger pieces take several times as long for each cell
 TINY = 1e-9
 
 
@@ -17,7 +18,7 @@ class Smoother(NamedTuple):
     period: int  # 1 for no season
 
     def __call__(self, values: Tensor, weights: Tensor) -> Tensor:
-        """`weights` broadcast to the values, which must be finite. A gap has a weight of zero."""
+        """The values are finite, with variates first. Their `weights` broadcast over any middle axis, and are 0 at a gap."""
         season = self.season(values, weights)
         return season + _local_line(values - season, weights, self.reach)
 
@@ -58,6 +59,9 @@ def amounts_above(series: Tensor, zero: Tensor) -> Tensor:
 
 def _local_line(values: Tensor, weights: Tensor, reach: int) -> Tensor:
     """A line and not a mean, since a mean lags behind a trend at both ends of the data."""
+    if values.numel() > CELLS_IN_CACHE and len(values) > 1:
+        halves = zip(values.chunk(2), weights.chunk(2), strict=True)
+        return torch.cat([_local_line(*half, reach) for half in halves])
     time = torch.arange(values.shape[-1], dtype=values.dtype) - values.shape[-1] // 2
     total = _sums(weights, reach) + TINY
     centre = _sums(weights * time, reach) / total
