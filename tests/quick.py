@@ -45,6 +45,14 @@ def shops(names=("north", "south", "east"), end="2023-06-30"):
     return pd.concat(frames, ignore_index=True)
 
 
+def commuters(days=120):
+    """Hourly. A holiday takes away the two rush hours, and leaves the day's total as it is."""
+    hours, random = pd.date_range("2024-01-01", periods=24 * days, freq="h"), np.random.default_rng(1)
+    is_holiday = (random.random(days) < 0.1).repeat(24)
+    trips = 100 + (60 * np.isin(hours.hour, [8, 17]) - 5) * ~is_holiday + random.normal(size=len(hours))
+    return pd.DataFrame({"trips": trips, "holiday": is_holiday.astype(float)}, hours)
+
+
 def quick_fit(data, attention="full", *, model=None, reading=None, **training):
     torch.manual_seed(0)
     shape = {"lookback": LOOKBACK, "horizon": HORIZON, "dim": 16, "heads": 2, "depth": 1} | (model or {})

@@ -95,20 +95,27 @@ class Schema:
         return [UNSEEN if place is None else place + 1 for place in match_names(names, self.names)]
 
     def conform(self, table: Table) -> Table:
-        """The table in the model's terms: without the dropped covariates, and with labels numbered as in training."""
+        """The table in the model's terms: without the unused covariates, and with labels numbered as in training."""
         table = self._renamed(table)
-        dropped = set(map(name_key, self.dropped))
-        if dropped:
-            keep = [
-                position
-                for position, (name, id) in enumerate(zip(table.names, self.ids_of(table.names), strict=True))
-                if id != UNSEEN or dropped.isdisjoint(map(name_key, (name, table.key(name).measure)))
-            ]
-            table = replace(table, values=table.values[:, keep], names=tuple(table.names[at] for at in keep))
+        if self.dropped or self.known:
+            pairs = enumerate(zip(table.names, self.ids_of(table.names), strict=True))
+            keep = [at for at, (name, id) in pairs if id != UNSEEN or not self._is_unused(name, table.key(name))]
+            if len(keep) < len(table.names):
+                table = replace(table, values=table.values[:, keep], names=tuple(table.names[at] for at in keep))
         labels = self._labels_for(table)
         table = renumbered(table, labels)
         report_unseen(table, labels)
         return table
+
+    def _is_unused(self, name: str, key: ColumnKey) -> bool:
+        """Of an unseen column: a covariate that was dropped, or a new series' own, which no weight is there for."""
+        if name_key(name) in self._dropped_keys or name_key(key.measure) in self._dropped_keys:
+            return True
+        return any(name_key(name).endswith(f" {name_key(role.name)}") for role in self.roles if not role.is_table_wide)
+
+    @cached_property
+    def _dropped_keys(self) -> set[str]:
+        return set(map(name_key, self.dropped))
 
     def _renamed(self, table: Table) -> Table:
         """A long table's names depend on how many measures it has: `north` with one, and `north sales` with more."""

@@ -51,8 +51,10 @@ def _check_plan(windows: Windows, origin: int) -> None:
             )
         names = [windows.names[variate] for variate in variates[is_missing.any(dim=1)].tolist()]
         lacking = [str(time) for time in times[is_missing.any(dim=0).numpy()]]
-        filled = "taken to have no effect" if role.name in schema.labels else "filled from the nearest values"
-        log.warning(f"The plan has no value of {quoted(names)} at {quoted(lacking)}, so that is {filled}.")
+        log.warning(
+            f"The plan has no value of {quoted(names)} at {quoted(lacking)}. "
+            "A number is filled in from the nearest ones, and a category is taken to be the usual one."
+        )
 
 
 def _check_lookback(windows: Windows, origin: int) -> None:

@@ -14,7 +14,7 @@ from inverter.training.trainer import Trainer
 from tests.adapt.layers import Plain
 from tests.devices.stand_in import standing_in
 from tests.devices.subjects import busy_table, multihead, sampling
-from tests.quick import quick_fit, waves
+from tests.quick import quick_fit, shops, waves
 
 BRIEF = {"accelerator": "auto", "epochs": 1, "max_batches": 3, "prior": True}
 
@@ -84,6 +84,20 @@ def test_a_training_step_never_waits_for_the_host(attention, monkeypatch):
         steps = steps_of(stand_in, monkeypatch)
         quick_fit(busy_table(), attention, model={"dropout": 0.1}, known="offer", variate_share=0.75, **BRIEF)
     assert [waits for waits, _ in steps[1:]] == [[], []]  # the first step includes the set-up
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_proportional_effects_of_own_covariates_and_dates_run_on_the_device(kind, monkeypatch):
+    data = shops(end="2023-12-27")
+    data.loc[data["day"] > "2023-12-21", "sales"] = np.nan
+    with standing_in(kind) as stand_in:
+        steps = steps_of(stand_in, monkeypatch)
+        trained = quick_fit(data, known="price,event", **BRIEF)
+        assert trained.fitted.network.effects.patterns and trained.fitted.network.effects.scales
+        on_device = trained.forecast(data)
+        on_cpu = trained.to("cpu").forecast(data)
+    assert kind == "mps" or [waits for waits, _ in steps[1:]] == [[], []]
+    pd.testing.assert_frame_equal(on_device, on_cpu, rtol=1e-3, atol=1e-2)
 
 
 @pytest.mark.parametrize("gaps", [False, True])

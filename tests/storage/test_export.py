@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from inverter import Training, fit
+from inverter import Training, fit, load
 from tests.adapt.layers import Plain
-from tests.quick import quick_fit, shops, waves
+from tests.quick import commuters, quick_fit, shops, waves
 from tests.storage.released import Neighbours
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -89,6 +89,22 @@ def test_onnx_takes_each_series_own_covariates_labels_and_dates(tmp_path):
     expected = forecaster.forecast(data)
     got = pd.DataFrame(got[0], columns=described["columns"])[expected.columns]
     np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-2)
+
+
+@pytest.mark.slow
+def test_onnx_and_the_model_file_keep_an_effect_that_goes_by_the_hour(tmp_path):
+    data = commuters()[:-12]
+    quick_fit(data, known="holiday", calendar=False).save(tmp_path / "model")
+    forecaster = load(tmp_path / "model")
+    assert forecaster.fitted.network.effects.has_hours
+    data.iloc[-6:] = [np.nan, 1]
+    inputs = {
+        "history": data[-30:-6].to_numpy(np.float32)[None],
+        "time": data.index[-30:].as_unit("s").asi8[None],
+        "known": data[["holiday"]][-30:].to_numpy(np.float32)[None],
+    }
+    (got,) = exported(forecaster, tmp_path).run(None, inputs)
+    np.testing.assert_allclose(got[0, :, 0], forecaster.forecast(data)["trips"], rtol=1e-4)
 
 
 class OneCount(Plain):

@@ -15,7 +15,7 @@ from inverter.forecast.effects import LOG_FACTORS
 from inverter.training.effects.patterns import Found, days_of, find_patterns
 from inverter.training.effects.smoothing import TINY, Smoother, amounts_above, log_offset, noise_level
 
-SMOOTHER = Smoother(reach=17, period=7)  # five whole weeks, or a day left over would leak its weekday into the level
+SMOOTHER = Smoother(reach=14, period=7)
 FEWEST_DAYS = 84
 MOST_SEARCHED = 128  # columns
 PASSES = 4

@@ -11,7 +11,7 @@ from inverter.forecast.effects import HOUR, UNBOUNDED, Feature, typical_size
 
 MOST_LEVELS = 48
 FEW_VALUES = 24  # a numeric column with no more distinct values may hold codes
-KNOTS = (0.1, 0.35, 0.65, 0.9)
+KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles
 CELLS_TO_BEND = 150
 SAMPLED_CELLS = 200_000
 MANY_ZEROS = 0.01  # as a share of the cells

@@ -1,5 +1,6 @@
 """The level, trend and season of a series: what a forecast follows by itself, and no effect may be credited with."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -34,7 +35,9 @@ class Smoother(NamedTuple):
     def season(self, values: Tensor, weights: Tensor) -> Tensor:
         if self.period == 1:
             return torch.zeros_like(values)
-        rest = values - _local_line(values, weights, max(self.period, self.reach))
+        # The line spans whole seasons and one row more, through which it takes a known share of the season.
+        reach = self.period * math.ceil(self.reach / self.period)
+        rest = (values - _local_line(values, weights, reach)) * (1 + 0.5 / reach)
         return _sums_over_seasons(rest * weights, self.period) / (_sums_over_seasons(weights, self.period) + TINY)
 
 
