@@ -45,7 +45,7 @@ class Training:
     identities: bool = True
     """Learn one vector for each column name."""
     calendar: bool = True
-    """Learn a daily, weekly or yearly cycle for each column, if that lowers the validation error."""
+    """Learn a daily, weekly or yearly cycle for each column, and the effects of dates, where held-out rows agree."""
     prior: bool = True
     """Start from the pretrained prior, which the network then corrects. Without it, the network forecasts alone."""
     seed: int = 0

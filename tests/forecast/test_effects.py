@@ -36,6 +36,17 @@ def test_a_series_answers_to_its_own_price_and_to_no_other(chain):
     assert_frame_equal(cheap / dear, expected, rtol=0.03)
 
 
+def test_in_a_wide_table_the_names_say_whose_price_it_is():
+    def wide(data):
+        table = data.pivot(index="day", columns="shop", values=["sales", "price"])
+        return table.set_axis([f"{shop} {measure}" for measure, shop in table.columns], axis=1)
+
+    forecaster = quick_fit(wide(shops()), known="price", epochs=0)
+    cheap, dear = (forecaster.forecast(wide(with_cell(plan(), "south", "price", price))) for price in (18, 22))
+    assert (cheap / dear).loc["2023-06-27", SALES].tolist() == pytest.approx([1, (22 / 18) ** 2, 1], rel=0.05)
+    assert set(forecaster.forecast(wide(plan((*NAMES, "west")))).columns) == {*SALES, "west sales"}
+
+
 def test_a_label_scales_a_series_whatever_its_spelling_and_a_new_one_does_nothing(chain, caplog):
     usual = chain.forecast(plan())
     fair = chain.forecast(with_cell(plan(), "east", "event", " FAIR"))

@@ -20,7 +20,6 @@ FEWEST_DAYS = 84
 MOST_SEARCHED = 128  # columns
 PASSES = 4
 ODD = 2.5  # noise levels, beyond which a day says less and less about the days around it
-ADDITIVE_GAIN = 0.8  # a few held-out days can't tell a small difference, and most things scale with the level
 SUNDAY = 6
 
 
@@ -73,10 +72,8 @@ def has_dates(windows: Windows, rows: int) -> bool:
     return first >= FIRST_DAY and first + FEWEST_DAYS <= last < END_DAY
 
 
-def date_response(
-    windows: Windows, variates: Tensor, rows: int, may_add: Tensor, may_scale: Tensor
-) -> DateResponse | None:
-    """`may_add` and `may_scale` say for each of the variates which kinds of effect it can take."""
+def date_response(windows: Windows, variates: Tensor, rows: int, is_proportional: Tensor) -> DateResponse | None:
+    """`is_proportional` is by variate. A few special days can't tell the two kinds of effect apart."""
     stride = math.ceil(len(variates) / MOST_SEARCHED)
     searched = Days.of(windows, variates[::stride], rows)
     rest_day = _rest_day(searched.weekdays)
@@ -89,13 +86,10 @@ def date_response(
 
     daily = searched if stride == 1 else Days.of(windows, variates, rows, passes=1)
     sizes = Sizes(daily, found, applies, rest_day)
-    added, scaled = sizes.estimate(is_proportional=False), sizes.estimate(is_proportional=True, among=may_scale)
-    # Within a day, the same amount added to every hour would swamp the quiet ones.
-    is_daily = rows <= len(daily.days)
-    adds_better = is_daily and bool(added.errors[may_scale].sum() < ADDITIVE_GAIN * scaled.errors[may_scale].sum())
-    is_proportional = may_scale & ~(may_add & adds_better)
-    weights = torch.where(is_proportional[:, None], scaled.weights, added.weights)
-    gaps = torch.where(is_proportional[:, None], scaled.gaps, added.gaps)
+    added_weights, added_gaps = sizes.estimate(is_proportional=False, among=~is_proportional)
+    scaled_weights, scaled_gaps = sizes.estimate(is_proportional=True, among=is_proportional)
+    weights = torch.where(is_proportional[:, None], scaled_weights, added_weights)
+    gaps = torch.where(is_proportional[:, None], scaled_gaps, added_gaps)
     return DateResponse(variates, found, applies, weights, gaps, is_proportional)
 
 
@@ -114,12 +108,6 @@ def _search(daily: Days, rest_day: int) -> tuple[list[Found], list[list[Found]]]
     return common, [find_patterns(*column, daily.days, cost) for column in zip(residuals, gaps.numpy(), strict=True)]
 
 
-class Estimate(NamedTuple):
-    weights: Tensor
-    gaps: Tensor
-    errors: Tensor  # by variate: of each special day, as foretold by the other years
-
-
 class Sizes:
     """How far the special days lie from what the ordinary days around them suggest."""
 
@@ -136,8 +124,8 @@ class Sizes:
         squares = (trust * (daily.values - self.usual) ** 2).nansum(dim=1, keepdim=True)
         self.noise = (squares / trust.sum(dim=1, keepdim=True)).sqrt().nan_to_num(1.0).clamp(min=1e-4)
 
-    def estimate(self, is_proportional: bool, among: Tensor | None = None) -> Estimate:
-        """Each pattern in turn takes what the earlier ones leave."""
+    def estimate(self, is_proportional: bool, among: Tensor) -> tuple[Tensor, Tensor]:
+        """The weights and the weekdays' gaps, pooled `among` some variates. Each pattern takes what the last leaves."""
         rest, weekdays = self.weekdays[:, self.rest_day, None], self.weekdays
         if is_proportional:
             gaps = (rest.clamp(min=TINY) / weekdays.clamp(min=TINY)).log().nan_to_num().clamp(*LOG_FACTORS)
@@ -146,17 +134,14 @@ class Sizes:
             gaps = (rest - weekdays).nan_to_num()
             expected = self.usual + self.is_off * gaps[:, self.weekday]
 
-        weights, errors = torch.zeros(self.applies.shape, dtype=torch.float64), torch.zeros(len(gaps))
+        weights = torch.zeros(self.applies.shape, dtype=torch.float64)
         for number, holds in enumerate(self.holds):
-            applies = self.applies[:, number, None] if among is None else (self.applies[:, number] & among)[:, None]
+            applies = (self.applies[:, number] & among)[:, None]
             excess = (self.values - expected)[:, holds] / self.noise
             # What a weight of one adds to each day, in noise levels.
             lever = expected[:, holds] / self.noise if is_proportional else torch.ones_like(excess)
             lever, excess = lever * (applies & ~excess.isnan()), (excess * applies).nan_to_num()
             products, squares = (lever * excess).sum(dim=1, keepdim=True), lever.square().sum(dim=1, keepdim=True)
-            from_others = (products - lever * excess) / (squares - lever**2 + TINY)
-            errors = errors + (excess - lever * from_others).abs().sum(dim=1)
-
             change = _pooled(products, squares) * applies
             if is_proportional:
                 weights[:, number] = (1 + change[:, 0]).clamp(min=TINY).log()
@@ -164,7 +149,7 @@ class Sizes:
             else:
                 weights[:, number] = (change * self.noise)[:, 0]
                 expected[:, holds] += change * self.noise
-        return Estimate(weights, gaps, errors)
+        return weights, gaps
 
 
 def _pooled(products: Tensor, squares: Tensor) -> Tensor:

@@ -46,10 +46,8 @@ def fit_effects(
         responses = _covariate_responses(effects.removed_from(windows), targets, rows, seasons, effects)
         effects = _with_responses(effects, windows, responses)
     if len(targets) and dates and has_dates(windows, rows):
-        may_add, may_scale = _modes(effects, windows, targets, DATES)
-        # What is added comes on top of the factors, so it can't be sized in a series that they were taken out of.
-        may_add &= ~(may_scale & effects.is_proportional[windows.ids[targets], COVARIATES])
-        if response := date_response(effects.removed_from(windows), targets, rows, may_add, may_scale):
+        _, may_scale = _modes(effects, windows, targets, DATES)
+        if response := date_response(effects.removed_from(windows), targets, rows, may_scale):
             effects = _with_dates(effects, windows, response)
     return effects
 

@@ -106,7 +106,8 @@ class Search(NamedTuple):
                     effect, held_out = effect + total / count, effect + (total - rest) / np.maximum(count - 1, 1)
                 margins = np.bincount(group, _scores(residuals, effect)) - costs
                 if has_own:
-                    margins += LIKE_REST_DAY * (np.bincount(group, rest**2) < 0.5 * np.bincount(group, residuals**2))
+                    is_mostly_off = np.bincount(group, rest**2) < 0.5 * np.bincount(group, residuals**2)
+                    margins += np.where(is_mostly_off, LIKE_REST_DAY, 0)
                 else:
                     margins += DAY_OFF_DISCOUNT - self._doubt(rule, keys, group)
                 # Each year must be foretold by the others. What was seen once can pass only as a day off.

@@ -19,7 +19,7 @@ class Smoother(NamedTuple):
     period: int  # 1 for no season
 
     def __call__(self, values: Tensor, weights: Tensor) -> Tensor:
-        """The values are finite, with variates first. Their `weights` broadcast over any middle axis, and are 0 at a gap."""
+        """Finite values, with the variates first. `weights` broadcast over any middle axis, and are 0 at a gap."""
         season = self.season(values, weights)
         return season + _local_line(values - season, weights, self.reach)
 
