@@ -84,6 +84,10 @@ def test_covariates_that_only_drift_or_cycle_alongside_have_no_effect(seed):
     assert not effects_of(data, ["walk", "week", "x"])[0].features
 
 
+def test_text_that_never_repeats_has_no_effect():
+    assert not effects_of(daily(y=100 + NOISE, note=DAYS.strftime("note %j of %Y")), ["note"])[0].features
+
+
 def test_a_covariate_that_does_not_help_is_left_out_and_is_not_needed_later(caplog):
     random = np.random.default_rng(1)
     data = waves().assign(offer=random.random(600), moon=random.random(600))

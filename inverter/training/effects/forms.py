@@ -64,8 +64,8 @@ def possible_forms(windows: Windows, role: int, places: np.ndarray, rows: slice)
         values = Values(Feature(role, "relative"), raw, raw / typical_size(mean, scale), step=1.0)
     if not is_discrete:
         return _continuous_forms(values)
-    forms = [_discrete_forms(values, has_labels)]
-    if len(distinct) == 2 and values.line.unit == "standard" and windows.clock is not None:
+    forms = [rivals] if (rivals := _discrete_forms(values, has_labels)) else []
+    if len(distinct) == 2 and counts.min() > 1 and values.line.unit == "standard" and windows.clock is not None:
         forms += _by_hour(values, windows.clock[rows].numpy())
     return forms
 
@@ -74,17 +74,18 @@ def _discrete_forms(values: Values, has_labels: bool) -> list[Form]:
     observed = ~np.isnan(values.raw)
     distinct, first, counts = np.unique(values.raw[observed], return_index=True, return_counts=True)
     points = values.converted[observed][first]
-    # The commonest value is the one of no effect, like any that is missing or new.
-    others = points[np.argsort(-counts, kind="stable")[1 : MOST_LEVELS + 1]].tolist()
+    # The commonest value is the one of no effect, like any that is missing, is new or came only once.
+    by_count = np.argsort(-counts, kind="stable")[1 : MOST_LEVELS + 1]
+    others = points[by_count[counts[by_count] > 1]].tolist()
     levels = Form(tuple(_level(values.line, at, values.step / 4) for at in others), size=1.0)
     if has_labels:
-        return [levels]
+        return [levels] if others else []
     straight = _straight(values.line, values.converted)
     if len(distinct) == 2:
         return [straight]
     # Codes count up in ones, and nothing lies between two of them. Other values, such as 0, 10 and 25, are amounts.
     are_codes = (distinct % 1 == 0).all() and np.median(np.diff(distinct)) < 1.5
-    return [straight, levels if are_codes else _bent(straight, points[1:-1])]
+    return [straight, levels if are_codes and others else _bent(straight, points[1:-1])]
 
 
 def _by_hour(values: Values, clock: np.ndarray) -> list[list[Form]]:
