@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 
 from inverter import Training, fit
-from tests.forecast.test_cases import CASES, RECIPES, case
+from tests.forecast.test_cases import CASES, case
 
+BRIEF = Training(epochs=1, max_batches=2, prior=False)
+RECIPES = [pytest.param(BRIEF, id="brief"), pytest.param(Training(), id="default", marks=pytest.mark.slow)]
 WEEK = np.array([1, 0.9, 0.95, 1, 1.2, 1.4, 0.7])  # from Monday, in all the daily tables
 
 
 def forecast_of(name, training, **settings):
     data = case(name)
-    return data, fit("auto", data, horizon=24, training=replace(training or Training(), **settings)).forecast(data)
+    return data, fit("auto", data, horizon=24, training=replace(training, **settings)).forecast(data)
 
 
 @pytest.mark.parametrize("training", RECIPES)
@@ -45,7 +47,7 @@ def test_an_offer_raises_a_growing_base_by_a_share(training):
 
 @pytest.mark.parametrize("training", RECIPES)
 def test_a_row_that_the_plan_lacks_is_named_and_stops_nothing(training, caplog):
-    path, training = CASES / "plan_row_missing.csv", replace(training or Training(), target="c0", known="flag")
+    path, training = CASES / "plan_row_missing.csv", replace(training, target="c0", known="flag")
     forecast = fit("auto", path, lookback=24, horizon=6, training=training).forecast(path)["c0"]
     assert "no value of 'flag' at '2024-02-03 11:00:00'" in caplog.text
     assert forecast.notna().all() and str(forecast.index[0]) == "2024-02-03 08:00:00"

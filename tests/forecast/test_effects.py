@@ -102,7 +102,7 @@ def test_training_on_gives_a_series_with_a_few_days_the_effects_of_the_others(ch
         return data[(data["shop"] != "west") | (data["day"] > "2023-06-10")]
 
     names = (*NAMES, "west")
-    again = fit(chain, with_west(shops(names)), training=Training(epochs=0))
+    again = fit(chain, with_west(shops(names)), training=Training(epochs=0, prior=False))
     usual, fair = with_west(plan(names)), with_west(with_cell(plan(names), "west", "event", "Fair"))
     ratio = again.forecast(fair) / again.forecast(usual)
     assert ratio.loc["2023-06-27", "west sales"] == pytest.approx(1.5, rel=0.05)
