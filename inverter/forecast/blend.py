@@ -65,7 +65,7 @@ def _errors(candidates: Candidates, target: Tensor, floor: Tensor, grid: Tensor)
     """(2, shares, variates): the median's absolute error and the mean's squared one."""
     # In units of the prior's own doubt, so that neither a tiny series nor a stormy week decides alone.
     doubt = (candidates.prior.lower + candidates.prior.upper).mean(dim=1, keepdim=True).nan_to_num()
-    unit = doubt + 0.1 * doubt.median() + 1e-6
+    unit = doubt + 0.1 * doubt[doubt > 0].median().nan_to_num() + 1e-6
     errors = []
     for shares in grid:
         outlook = candidates.blend(shares)

@@ -73,6 +73,7 @@ class ColumnModel(nn.Module):
         self.effects = Effects(schema) if effects is None else effects
         # Lets a known covariate's token see its future too.
         self.covariate_embedding = nn.Parameter(torch.zeros(dim, self.lookback + self.horizon if schema.known else 0))
+        self.is_target = torch.tensor(schema.is_target)
         self.starter: Starter | None = None
         self.correction: Correction | None = None
         self.to(model.head.weight.device)
@@ -80,7 +81,7 @@ class ColumnModel(nn.Module):
     def start_from(self, prior: Prior, seasons: tuple[float, ...], links: tuple[Link, ...]) -> "ColumnModel":
         """Add `prior` and a correction of it, of which nothing is used yet."""
         dim, ids = self.model.architecture.dim, len(self.identities)
-        self.starter = Starter(prior, seasons, self.horizon, ids, links)
+        self.starter = Starter(prior, seasons, self.horizon, self.is_target, links)
         with seeded():
             self.correction = Correction(seasons, dim, self.horizon, ids, self.effects.sources.shape[1])
         return self.to(self.device)
@@ -172,7 +173,7 @@ class ColumnModel(nn.Module):
         """The prior's mean without them."""
         assert self.starter is not None
         if self.effects.features or self.effects.patterns or self.starter.leaders.links:
-            start = self.starter.alone(batch.history, batch.floor)
+            start = self.starter.alone(batch.history, batch)
         return start.outlook.mean
 
     def candidates(self, batch: Batch, identity_ids: Tensor | None = None, start: Start | None = None) -> Candidates:

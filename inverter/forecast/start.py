@@ -33,38 +33,51 @@ class Start(NamedTuple):
 class Starter(nn.Module):
     """Nothing here is trained."""
 
+    is_needed: Tensor  # by id: the targets and their leaders
+
     def __init__(
-        self, prior: Prior, seasons: tuple[float, ...], horizon: int, ids: int, links: tuple[Link, ...]
+        self, prior: Prior, seasons: tuple[float, ...], horizon: int, is_target: Tensor, links: tuple[Link, ...]
     ) -> None:
         super().__init__()
         self.prior, self.seasons, self.horizon = prior, seasons, horizon
-        self.leaders = Leaders(links, ids)
+        self.leaders = Leaders(links, len(is_target))
+        is_needed = is_target.clone()
+        is_needed[[link.leader for link in links]] = True
+        self.register_buffer("is_needed", is_needed, persistent=False)
 
     def forward(self, batch: Batch, effect: Effect) -> Start:
         history = effect.remove(batch.history)
         if self.leaders.links:
             led = self.leaders(history, batch.ids)
-            rest, state = self.alone(led.remove(history), batch.floor)
+            rest, state = self.alone(led.remove(history), batch)
             mean, median, lower, upper = led.restore(rest)
         else:
-            (mean, median, lower, upper), state = self.alone(history, batch.floor)
+            (mean, median, lower, upper), state = self.alone(history, batch)
         if effect.gain is not None:
             lower, upper = (width * (1 + effect.gain[:, -self.horizon :]) for width in (lower, upper))
         return Start(Outlook(effect.restore(mean), effect.restore(median), lower, upper), state)
 
-    def alone(self, history: Tensor, floor: Tensor | None) -> Start:
+    def alone(self, history: Tensor, batch: Batch) -> Start:
         """The prior and nothing else, on a (batch, time, variates) history."""
-        assert floor is not None
+        assert batch.floor is not None
         windows, _, variates = history.shape
-        is_below = (history < floor - ROUNDING).any(dim=1)  # as a rest may be
-        series, floors = history.transpose(0, 1).flatten(1), torch.where(is_below, -torch.inf, floor).flatten()
+        is_below = (history < batch.floor - ROUNDING).any(dim=1)  # as a rest may be
+        series, floors = history.transpose(0, 1).flatten(1), torch.where(is_below, -torch.inf, batch.floor).flatten()
         steps = torch.arange(1, self.horizon + 1, device=series.device)
         if series.device.type != "cpu" or torch.compiler.is_exporting():
             outlook, state = self.prior(series, floors, self.seasons, steps)
         else:
-            size = max(CELLS_PER_CALL // (len(series) + 2 * self.horizon), 64)
-            pieces = zip(series.split(size, dim=1), floors.split(size), strict=True)
-            outlooks, states = zip(*(self.prior(*piece, self.seasons, steps) for piece in pieces), strict=True)
-            outlook, state = Outlook.joined(outlooks, dim=1), torch.cat(states)
+            outlook, state = self._in_pieces(series, floors, steps, self.is_needed[batch.ids].repeat(windows))
         parts = (part.reshape(self.horizon, windows, variates).transpose(0, 1) for part in outlook)
         return Start(Outlook(*parts), state.reshape(windows, variates, DIM))
+
+    def _in_pieces(self, series: Tensor, floors: Tensor, steps: Tensor, is_needed: Tensor) -> tuple[Outlook, Tensor]:
+        """Faster on a CPU. A variate that is only an input gets zeros."""
+        parts = series.new_zeros(len(Outlook._fields), self.horizon, len(floors))
+        states = torch.zeros(len(floors), DIM, dtype=torch.float32)
+        size = max(CELLS_PER_CALL // (len(series) + 2 * self.horizon), 64)
+        needed = is_needed.nonzero()[:, 0]
+        for piece in needed.split(size) if len(needed) else ():
+            outlook, states[piece] = self.prior(series.index_select(1, piece), floors[piece], self.seasons, steps)
+            parts.index_copy_(2, piece, torch.stack(outlook))
+        return Outlook(*parts), states

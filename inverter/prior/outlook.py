@@ -1,7 +1,6 @@
 """A forecast's distribution: a mean, a median, and a width on each side of it."""
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -15,10 +14,6 @@ class Outlook(NamedTuple):
     median: Tensor
     lower: Tensor  # from the median down to the 10% quantile
     upper: Tensor  # and up to the 90% quantile
-
-    @classmethod
-    def joined(cls, outlooks: Iterable["Outlook"], dim: int) -> "Outlook":
-        return cls(*(torch.cat(parts, dim) for parts in zip(*outlooks, strict=True)))
 
 
 def logistic_shape(levels: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ IDENTITY_DROPOUT = 0.1  # so that the model learns to forecast unseen names too
 # The pool's most variate windows, and the most steps of theirs: the prior forecasts each once, and that is kept.
 POOL_TOKENS, POOL_CELLS = 2**15, 2**23
 FEWEST_POOLED, LEAST_POOLED_SHARE = 16, 0.25  # windows in the pool, and the pool's share of a batch
+VARIED_POOL = 8192  # windows, which are enough to fill whole batches
 
 
 class Draw(NamedTuple):
@@ -67,7 +68,7 @@ class Sampler:
         if size >= len(self.origins):
             self.pool, self.pooled = self.origins, self.batch_size
             return self.pool
-        share = max(size / len(self.origins), LEAST_POOLED_SHARE)
+        share = min(max(size / min(len(self.origins), VARIED_POOL), LEAST_POOLED_SHARE), 1)
         self.pooled = max(round(share * self.batch_size), self.processes)
         ages = torch.arange(len(self.origins), 0, -1)
         size = min(size, epochs * self.steps * self.pooled)
