@@ -185,7 +185,7 @@ class ColumnModel(nn.Module):
         assert tokens is not None
         with without_autocast(own):
             covariates = None if self.correction.by_step is None else self.effects.own_covariates(batch)[:count]
-            corrected = self.correction(start, own[:count], tokens[:count], covariates)
+            corrected = self.correction(start, own[:count], tokens[:count], batch, covariates)
         if count == own.shape[0]:  # the prior may still see a variate that has been silent for the whole lookback
             is_silent = batch.history.isnan().all(dim=1, keepdim=True)
             own = torch.where(is_silent, start.outlook.mean, own)

@@ -4,14 +4,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from inverter.data.calendar import WEEK
+from inverter.data.windows import Batch
 from inverter.forecast.start import Start
+from inverter.model.standardise import fill_gaps
 from inverter.prior.network import DIM
 from inverter.prior.outlook import Outlook
 
 HIDDEN, STEP_HIDDEN = 64, 64
 CURVES = 3  # over the horizon: a constant, a fading start and a ramp
 MOST_ROLES = 16  # of known covariates; with more, they act through the effects and the attention alone
-DEPARTURES = 5
+DEPARTURES, CLOCK_WAVES = 6, 8
 
 
 class Correction(nn.Module):
@@ -35,7 +38,7 @@ class Correction(nn.Module):
         self.free_head = _at_zero(nn.Linear(HIDDEN, horizon))
         self.by_step = ByStep(roles) if 0 < roles <= MOST_ROLES else None
 
-    def forward(self, start: Start, own: Tensor, tokens: Tensor, covariates: Tensor | None) -> Outlook:
+    def forward(self, start: Start, own: Tensor, tokens: Tensor, batch: Batch, covariates: Tensor | None) -> Outlook:
         """`own` is the inverted model's forecast, and `covariates` is (batch, variates, lookback + horizon, roles)."""
         prior = start.outlook
         unit = ((prior.lower + prior.upper) / 2).float()
@@ -50,7 +53,15 @@ class Correction(nn.Module):
         if self.by_step is not None and covariates is not None:
             swing = _in_units((prior.median - prior.median.mean(dim=1, keepdim=True)).float().nan_to_num(), unit).mT
             path = torch.stack([gap, swing, self.curves[2].expand_as(gap)], dim=-1)
-            more = self.by_step(hidden, path, departures(covariates.float(), self.horizon, self.seasons))
+            count = own.shape[0]
+            times = (
+                path.new_zeros(CLOCK_WAVES)
+                if batch.clock is None
+                else _time_of_week(batch.clock[:count, -self.horizon :])
+            )
+            path = torch.cat([path, times.expand(*gap.shape, -1)], dim=-1)
+            history = fill_gaps(batch.history[:count], batch.complete).float()[..., None]
+            more = self.by_step(hidden, path, departures(covariates.float(), history, unit.mT[..., None], self.seasons))
             shift, lower, upper = torch.stack([shift, lower, upper]) + more.permute(3, 0, 2, 1)
 
         of_own = (2 * gate).sigmoid()
@@ -66,7 +77,7 @@ class ByStep(nn.Module):
         super().__init__()
         # At zero, so that neither the order of the covariates nor a new one changes anything.
         self.of_covariates = nn.Parameter(torch.zeros(STEP_HIDDEN, roles * DEPARTURES))
-        self.of_path = nn.Linear(3, STEP_HIDDEN, bias=False)
+        self.of_path = nn.Linear(3 + CLOCK_WAVES, STEP_HIDDEN, bias=False)
         self.of_window = nn.Linear(HIDDEN, STEP_HIDDEN)
         self.layers = nn.Sequential(
             nn.SiLU(), nn.Linear(STEP_HIDDEN, STEP_HIDDEN), nn.SiLU(), _at_zero(nn.Linear(STEP_HIDDEN, 3))
@@ -77,21 +88,39 @@ class ByStep(nn.Module):
         return self.layers(hidden)
 
 
-def departures(covariates: Tensor, horizon: int, seasons: tuple[float, ...]) -> Tensor:
-    """(..., time, roles) -> (..., horizon, roles * DEPARTURES): each value ahead, and how it differs from the past's.
+def departures(covariates: Tensor, history: Tensor, unit: Tensor, seasons: tuple[float, ...]) -> Tensor:
+    """(batch, variates, horizon, roles * DEPARTURES): each covariate's value ahead, and how it differs from the past's.
 
     The prior's forecast carries on what the covariates did lately, so it is their change that matters.
+
+    Args:
+        covariates: (batch, variates, lookback + horizon, roles).
+        history: (batch, variates, lookback, 1), of the variates themselves.
+        unit: (batch, variates, horizon, 1), in which the variates are shifted.
+        seasons: The table's.
     """
-    past, ahead = covariates[..., :-horizon, :], covariates[..., -horizon:, :]
-    lookback = past.shape[-2]
-    period = next((round(season) for season in seasons if round(season) <= lookback), 1)
-    by_season = past[..., lookback % period :, :].unflatten(-2, (-1, period))
+    lookback, horizon = history.shape[-2], unit.shape[-2]
+    period = next((round(season) for season in seasons if 2 * round(season) <= lookback), 1)
+    past, own_past = (
+        each[..., lookback % period : lookback, :].unflatten(-2, (-1, period)) for each in (covariates, history)
+    )
+    usual, ahead = past.mean(dim=-3), covariates[..., lookback:, :]
     phases = torch.arange(horizon, device=past.device) % period
-    from_last = ahead - by_season[..., -1, phases, :]
-    from_usual = ahead - by_season.mean(dim=-3)[..., phases, :]
-    at_origin = (past[..., -1:, :] - by_season.mean(dim=-3)[..., -1:, :]).expand_as(ahead)
+    from_last, from_usual = ahead - past[..., -1, phases, :], ahead - usual[..., phases, :]
+    at_origin = (past[..., -1, -1:, :] - usual[..., -1:, :]).expand_as(ahead)
     overall = from_usual.mean(dim=-2, keepdim=True).expand_as(ahead)
-    return torch.stack([ahead, from_last, from_usual, at_origin, overall], dim=-1).flatten(-2).clamp(-8, 8)
+
+    # What such a change did to the variate within this window, since an effect's size drifts over the years.
+    changes = (past - usual[..., None, :, :]).flatten(-3, -2)
+    slopes = (changes * own_past.flatten(-3, -2)).mean(dim=-2) / (changes.square().mean(dim=-2) + 0.01)
+    lately = _in_units(slopes[..., None, :] * from_usual, unit)
+    return torch.stack([ahead, from_last, from_usual, at_origin, overall, lately], dim=-1).flatten(-2).clamp(-8, 8)
+
+
+def _time_of_week(clock: Tensor) -> Tensor:
+    """(batch, horizon) seconds -> (batch, 1, horizon, CLOCK_WAVES)."""
+    turns = (clock % WEEK).float()[:, None, :, None] / WEEK * torch.tensor([1, 2, 7, 14], device=clock.device)
+    return torch.cat([(2 * torch.pi * turns).sin(), (2 * torch.pi * turns).cos()], dim=-1)
 
 
 def _in_units(difference: Tensor, unit: Tensor) -> Tensor:

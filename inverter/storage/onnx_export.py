@@ -44,6 +44,9 @@ class InUnits(nn.Module):
         self.never_negative = torch.tensor(schema.never_negative)[self.ids]
         self.known = self.network.known_ids - 1
         self.context = fitted.context
+        by_step = self.network.correction is not None and self.network.correction.by_step is not None
+        self.needs_clock = self.network.calendar is not None or self.network.effects.needs_clock
+        self.needs_clock |= by_step and fitted.span.times is not None
         self.trained = len(schema.names)
         self.uses_order = self.network.uses_order
 
@@ -73,7 +76,7 @@ class InUnits(nn.Module):
         columns = torch.randperm(variates, generator=random) % len(self.ids)
         inputs = {"history": values(self.context, columns), "columns": columns}
         inputs["history"][0, 0, 0] = torch.nan
-        if self.network.calendar is not None or self.network.effects.needs_clock:
+        if self.needs_clock:
             inputs["time"] = torch.randint(2**31, (batch, span), generator=random)
         if len(self.known):
             inputs["known"] = values(span, self.known)

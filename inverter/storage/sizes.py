@@ -31,6 +31,10 @@ def check_sizes(contents: Contents) -> None:
     longest_season = max([architecture["lookback"], *map(round, metadata["seasons"])])
     if not 1 <= metadata["baselines"]["seasonal_period"] <= longest_season:
         raise ValueError("its season fits neither its lookback nor its table's seasons")
+    ids = range(1, len(metadata["schema"]["columns"]) + 1)
+    for link in metadata["prior"]["links"] if metadata["prior"] else ():
+        if link["follower"] not in ids or link["leader"] not in ids or link["lag"] not in range(1, metadata["context"]):
+            raise ValueError("it states a leader that fits neither its columns nor its context")
 
     for key, shape in (_model_shapes(contents) | _table_shapes(contents) | _detector_shapes(contents)).items():
         if tuple(tensors[key].shape) != shape:

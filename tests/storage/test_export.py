@@ -159,5 +159,6 @@ def test_onnx_holds_the_prior_a_leader_and_a_covariate(tmp_path):
         "history": data[start:-6].to_numpy("float32")[None],
         "known": data[["offer"]][start:].to_numpy("float32")[None],
     }
+    inputs["time"] = data.index[start:].as_unit("s").asi8[None]
     (got,) = exported(forecaster, tmp_path).run(None, inputs)
     np.testing.assert_allclose(got[0][:, [0, 1, 2, 4]], forecaster.forecast(data), rtol=1e-3, atol=1e-3)
