@@ -1,4 +1,4 @@
-"""The rules for whatever the user leaves open: the lookback, the prior's context, the attention and the epochs."""
+"""The rules for whatever the user leaves open: the lookback, the attention and the epochs."""
 
 import math
 from collections.abc import Mapping
@@ -18,7 +18,6 @@ from inverter.training.fitted import Fitted
 AUTO = "auto"
 WIDE = 2048  # variates, above which exact attention is most of a fit's time
 SHORTEST_LOOKBACK, LONGEST_LOOKBACK = 96, 336
-SHORTEST_CONTEXT, LONGEST_CONTEXT, SEASONS_IN_CONTEXT = 512, 2048, 4
 FEWEST_WINDOWS = 100  # over all targets; fewer would only be learned by heart
 FEWEST_EPOCHS, MOST_EPOCHS, ORIGINS_TO_SEE = 10, 30, 40_000
 
@@ -83,12 +82,6 @@ def choose_lookback(split: Split, horizon: int, seasons: tuple[float, ...]) -> i
     if not isinstance(split, ChosenSplit):  # its windows are whole
         room = min(room, split.train - horizon)
     return max(min(wanted, room), 1)
-
-
-def choose_context(rows: int, seasons: tuple[float, ...]) -> int:
-    """How many rows the prior sees. It has nothing to learn from this table, so it may see them all."""
-    wanted = max(math.ceil(SEASONS_IN_CONTEXT * max(seasons, default=0)), SHORTEST_CONTEXT)
-    return min(wanted, LONGEST_CONTEXT, rows)
 
 
 def choose_epochs(windows: Windows, split: Split) -> int:

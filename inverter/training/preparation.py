@@ -19,7 +19,8 @@ from inverter.errors import InverterError, option
 from inverter.forecast.column_model import ColumnModel
 from inverter.model import InvertedModel
 from inverter.prior.network import pretrained
-from inverter.training.choices import WIDE, Outline, choose_context, choose_epochs
+from inverter.prior.summary import CONTEXT
+from inverter.training.choices import WIDE, Outline, choose_epochs
 from inverter.training.effects import with_effects
 from inverter.training.fitted import Fitted
 from inverter.training.initialisation import is_trained
@@ -76,7 +77,7 @@ def _prepare_first_fit(
     lookback, horizon = model.architecture.lookback, model.architecture.horizon
     context = lookback
     if shape.lookback is None and training.prior:
-        context = max(choose_context(len(table.values), seasons), lookback)
+        context = max(min(CONTEXT, len(table.values)), lookback)
     schema = Schema.empty().with_columns(table, split).with_roles(training.target, training.known)
     windows = Windows.of(table, schema, lookback, horizon, context)
     windows, effects = with_effects(windows, _rows_for_effects(split, training), seasons, training.calendar)

@@ -25,7 +25,7 @@ from inverter.training.interrupts import Interrupt
 from inverter.training.losses import outlook_loss, own_loss, total_loss
 from inverter.training.optimiser import WeightAverage, make_optimiser
 from inverter.training.processes import Processes
-from inverter.training.sampler import Draw, Sampler, suit_layer
+from inverter.training.sampler import MAX_RATE, Draw, Sampler, suit_layer
 from inverter.training.settings import Training
 from inverter.training.validation import Validator, packed_starts
 
@@ -86,6 +86,8 @@ class Trainer:
         if network.correction is not None:
             self.starts = packed_starts(network, self.part, self.sampler.make_pool(self.epochs))
             self.patience = max(PATIENCE, PATIENT_STEPS // self.sampler.steps)
+        if network.starter is not None and network.starter.leaders.links and training.learning_rate is None:
+            self.sampler.learning_rate = MAX_RATE  # at a lower one, the attention may not find the leader in time
 
         self.steps, self.steps_taken = self.epochs * self.sampler.steps, 0
         network.identities.requires_grad_(training.identities)

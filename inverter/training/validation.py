@@ -11,7 +11,7 @@ from inverter.training.fitted import Validation
 from inverter.training.processes import Processes
 
 # Past so many variate windows, a fixed sample ranks the epochs as well. The prior's forecasts cost more, and are kept.
-TOKENS, TOKENS_WITH_PRIOR = 2**18, 2**14
+TOKENS, TOKENS_WITH_PRIOR = 2**18, 2**13
 
 
 class Validator:

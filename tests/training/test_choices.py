@@ -68,7 +68,7 @@ def test_the_choices_follow_the_step_the_length_and_the_width_and_take_one_line(
     with caplog.at_level(logging.INFO, "inverter"):
         hourly, _ = prepare(Outline("auto", horizon=24), read_table(waves(3000)), Training())
     (line,) = [message for message in caplog.messages if message.startswith("Chose")]
-    assert "full attention; a lookback of 168 (672 for the prior); seasons of 24 and 168 steps; up to" in line
+    assert "full attention; a lookback of 168 (1,000 for the prior); seasons of 24 and 168 steps; up to" in line
     assert (hourly.network.lookback, hourly.context, hourly.seasons) == (168, 672, (24, 168))
     wide, _ = prepare(Outline("auto", 3), read_table(np.random.default_rng(0).normal(size=(40, 2100))), Training())
     assert (wide.network.model.attention_name, wide.network.lookback, wide.context) == ("latent", 6, 40)
