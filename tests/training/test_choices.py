@@ -41,7 +41,8 @@ def test_short_data_is_fitted_scored_and_forecast_without_training(rows, horizon
     assert np.isfinite(forecaster.scores.mse) and forecaster.scores.windows >= 2
     assert forecaster.evaluate(monthly(rows)) == forecaster.scores
     frame = forecaster.forecast(monthly(rows), level=80)
-    assert frame.shape == (horizon, 3) and frame["sales"].between(500, 2500).all()
+    assert frame.shape == (horizon, 3)
+    assert (frame["sales"] / monthly(rows + horizon)["sales"][rows:]).between(0.6, 1.6).all()
 
 
 def test_a_model_of_your_own_may_look_back_further_than_the_data():
@@ -68,8 +69,8 @@ def test_the_choices_follow_the_step_the_length_and_the_width_and_take_one_line(
     with caplog.at_level(logging.INFO, "inverter"):
         hourly, _ = prepare(Outline("auto", horizon=24), read_table(waves(3000)), Training())
     (line,) = [message for message in caplog.messages if message.startswith("Chose")]
-    assert "full attention; a lookback of 168 (1,000 for the prior); seasons of 24 and 168 steps; up to" in line
-    assert (hourly.network.lookback, hourly.context, hourly.seasons) == (168, 672, (24, 168))
+    assert "full attention; a lookback of 168 (2,048 for the prior); seasons of 24 and 168 steps; up to" in line
+    assert (hourly.network.lookback, hourly.context, hourly.seasons) == (168, 2048, (24, 168))
     wide, _ = prepare(Outline("auto", 3), read_table(np.random.default_rng(0).normal(size=(40, 2100))), Training())
     assert (wide.network.model.attention_name, wide.network.lookback, wide.context) == ("latent", 6, 40)
 
