@@ -42,7 +42,9 @@ def test_every_command_has_an_example_and_every_example_parses():
 def test_every_benchmark_has_an_example_and_every_example_parses():
     shown = [words for page in PAGES + RELEASED for words in commands(page, r"bench\.\w+")]
     for module, *arguments in shown:
-        script = import_module(f"{module}.__main__" if module in ("bench.field", "bench.studies") else module)
+        script = import_module(
+            f"{module}.__main__" if module in ("bench.field", "bench.pretrain", "bench.studies") else module
+        )
         parser = script.app if hasattr(script, "app") else App(default_command=script.main)
         parser.parse_args([word.replace("NAME", "inversion") for word in arguments], exit_on_error=False)
     scripts = {path for path in (ROOT / "bench").rglob("*.py") if '== "__main__"' in path.read_text()}

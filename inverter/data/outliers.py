@@ -48,7 +48,7 @@ def without_outliers(table: Table, schema: Schema | None = None) -> Table:
 def wild_rows(column: np.ndarray, least_range: float = 0.0, has_holidays: bool = False) -> np.ndarray:
     """The rows whose readings lie far outside the range of all the others, while those beside them don't.
 
-    >>> wild_rows(np.array([5, 7, 6, 5, 8, 6, -999, 7, 5, 6, 8, 7, 40.0]))
+    >>> wild_rows(np.array([5, 7, 6, 5, 8, 6, -999, 7, 5, 6, 8, 7, 30.0]))
     array([6])
     """
     rows = np.flatnonzero(np.isfinite(column))

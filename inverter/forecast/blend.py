@@ -22,6 +22,15 @@ class Candidates(NamedTuple):
     own: Tensor  # the inverted model's
     corrected: Outlook
 
+    def faded(self, trust: Tensor) -> "Candidates":
+        """With the network's two forecasts moved towards the prior's, wholly where `trust` is zero."""
+
+        def towards(prior: Tensor, forecast: Tensor) -> Tensor:
+            return prior + torch.where(trust > 0, trust * (forecast - prior), 0)
+
+        corrected = Outlook(*map(towards, self.prior, self.corrected))
+        return Candidates(self.prior, towards(self.prior.mean, self.own), corrected)
+
     def blend(self, shares: Tensor) -> Outlook:
         """`shares` is (variates, 2) or (2,): that of `own`, and that of `corrected`. The prior has the rest."""
         prior, corrected = self.prior, self.corrected

@@ -159,7 +159,8 @@ class ColumnModel(nn.Module):
     def outlook(self, batch: Batch, start: Start | None = None) -> Outlook:
         """The forecast, with widths that are still to be calibrated. `start` spares the prior's run."""
         if self.correction is not None:
-            return self.candidates(batch, start=start).blend(self.correction.shares[batch.ids])
+            candidates = self.candidates(batch, start=start).faded(self.trust(batch))
+            return candidates.blend(self.correction.shares[batch.ids])
         own = self(batch)
         width = _spread(batch).expand_as(own)
         return Outlook(own, own, width, width)
@@ -186,10 +187,12 @@ class ColumnModel(nn.Module):
         with without_autocast(own):
             covariates = None if self.correction.by_step is None else self.effects.own_covariates(batch)[:count]
             corrected = self.correction(start, own[:count], tokens[:count], batch, covariates)
-        if count == own.shape[0]:  # the prior may still see a variate that has been silent for the whole lookback
-            is_silent = batch.history.isnan().all(dim=1, keepdim=True)
-            own = torch.where(is_silent, start.outlook.mean, own)
         return Candidates(start.outlook, own, corrected)
+
+    def trust(self, batch: Batch) -> Tensor:
+        """(batch, 1, variates): the share of the lookback from a variate's first value on. The rest is guesswork."""
+        has_begun = (~batch.history[:, -self.lookback :].isnan()).cumsum(dim=1) > 0
+        return has_begun.float().mean(dim=1, keepdim=True)
 
     def _in_places(self, batch: Batch, identity_ids: Tensor | None) -> tuple[Tensor, Tensor | None]:
         if not self.keeps_order:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from inverter.data.calendar import DAY, WEEK, Calendar, step_seconds
 from inverter.data.schema import UNSEEN, Schema
 from inverter.data.windows import Batch, Windows
 from inverter.errors import InverterError, option
@@ -22,6 +24,7 @@ LEVELS = (0, 1, 10, 20, 30, 40, 50, 60, 70, 75, 80, 85, 90, 92.5, 95, 96.5, 98, 
 USUAL = LEVELS.index(70)
 # The independent errors that weigh as much as the prior's own widths, and in a column as much as the table's.
 TABLE_SAMPLES, COLUMN_SAMPLES = 30, 100
+TIMES = {each.slots: each for each in (Calendar("day", DAY, 24), Calendar("week", WEEK, 7), Calendar("week", WEEK, 1))}
 WILDEST = 1e3  # widths
 ENOUGH_WINDOWS, ENOUGH_HORIZONS = 500, 10  # to calibrate on without help; windows within a horizon share errors
 
@@ -37,18 +40,22 @@ def band(level: float) -> tuple[float, float]:
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """A bound lies the outlook's width from the median, times a factor for the step ahead and one for the column."""
+    """A bound lies the outlook's width from the median, times factors for the step ahead, the column and the hour."""
 
     growth: Tensor  # (horizon,)
     widths: Tensor  # (ids, LEVELS); the row for unseen names pools all columns
+    by_time: Tensor  # (ids, slots of one of TIMES)
     windows: int  # how many forecasts they were calibrated on
 
-    def quantiles(self, outlook: Outlook, ids: Tensor, ages: Tensor, quantiles: Sequence[float]) -> list[Tensor]:
+    def quantiles(self, outlook: Outlook, batch: Batch, ages: Tensor, quantiles: Sequence[float]) -> list[Tensor]:
         """Each as (batch, horizon, variates), on the standardised scale."""
         growth = _growth_at(self.growth.to(outlook.median), ages)
+        if batch.clock is not None:
+            slots = TIMES[self.by_time.shape[1]].slot(batch.clock[:, -len(self.growth) :])
+            growth = growth * self.by_time.to(growth)[batch.ids].T[slots]
         lower, upper = growth * outlook.lower, growth * outlook.upper
         return [
-            outlook.median + (upper if quantile > 0.5 else lower) * self._signed_widths(quantile).to(growth)[ids]
+            outlook.median + (upper if quantile > 0.5 else lower) * self._signed_widths(quantile).to(growth)[batch.ids]
             for quantile in quantiles
         ]
 
@@ -62,7 +69,8 @@ class Intervals:
     def extended(self, schema: Schema) -> "Intervals":
         """For a schema that has grown. Until they are calibrated, its new columns get the pooled widths."""
         added = len(schema.names) + 1 - len(self.widths)
-        return replace(self, widths=torch.cat([self.widths, self.widths[UNSEEN].expand(added, -1)]))
+        widths, by_time = (torch.cat([table, table[UNSEEN].expand(added, -1)]) for table in (self.widths, self.by_time))
+        return replace(self, widths=widths, by_time=by_time)
 
 
 class HeldOut(NamedTuple):
@@ -71,6 +79,7 @@ class HeldOut(NamedTuple):
     outlook: Outlook
     target: Tensor  # NaN where it isn't scored
     ages: Tensor  # from `stale_steps`
+    clock: Tensor | None  # (windows, horizon)
     samples: Tensor  # (variates,): how many independent errors each has
     from_prior: bool  # then the widths are those of real quantiles, and stay so as far as errors are lacking
 
@@ -81,9 +90,13 @@ def calibrate_intervals(held_out: HeldOut, part: Windows, earlier: Intervals | N
     growth = errors.nanmean(dim=(0, 2))
     growth = torch.where(growth > 0, growth, errors.nanmean().clamp(min=1e-12))
     if held_out.from_prior:
-        growth = _drawn_towards(torch.ones_like(growth), growth / growth.mean(), samples / 3, TABLE_SAMPLES)
-    by_variate = (errors / _growth_at(growth, held_out.ages)).flatten(0, 1).T.numpy()
-    observed = [variate[~np.isnan(variate)] for variate in by_variate]
+        counts = errors.isfinite().sum(dim=(0, 2))  # a short part reaches the far steps seldom, or never
+        at_step = samples / 3 * counts / counts.max()
+        growth = _drawn_towards(
+            torch.ones_like(growth), growth / errors.nanmean().clamp(min=1e-12), at_step, TABLE_SAMPLES
+        )
+    errors, by_time = _without_times(errors / _growth_at(growth, held_out.ages), held_out, part, earlier)
+    observed = [variate[~np.isnan(variate)] for variate in errors.flatten(0, 1).T.numpy()]
 
     pooled = _percentiles(np.concatenate(observed))
     if held_out.from_prior:
@@ -99,7 +112,7 @@ def calibrate_intervals(held_out: HeldOut, part: Windows, earlier: Intervals | N
         if len(variate):
             own = _percentiles(variate)
             widths[id] = _widths_towards(pooled, own, count, COLUMN_SAMPLES) if held_out.from_prior else own
-    intervals = Intervals(growth, widths, len(part.origins))
+    intervals = Intervals(growth, widths, by_time, len(part.origins))
     return intervals if earlier is None else _topped_up(intervals, earlier)
 
 
@@ -116,7 +129,8 @@ def _topped_up(new: Intervals, earlier: Intervals) -> Intervals:
     if new.windows >= wanted:
         return new
     share = new.windows / wanted
-    return Intervals(earlier.growth.lerp(new.growth, share), earlier.widths.lerp(new.widths, share), wanted)
+    growth, widths = earlier.growth.lerp(new.growth, share), earlier.widths.lerp(new.widths, share)
+    return Intervals(growth, widths, earlier.by_time.lerp(new.by_time, share), wanted)
 
 
 def _relative_errors(held_out: HeldOut, floor: Tensor) -> Tensor:
@@ -133,6 +147,34 @@ def _relative_errors(held_out: HeldOut, floor: Tensor) -> Tensor:
     return errors if errors.isfinite().any() else torch.ones_like(errors)
 
 
+def _without_times(
+    errors: Tensor, held_out: HeldOut, part: Windows, earlier: Intervals | None
+) -> tuple[Tensor, Tensor]:
+    """The errors without what the hour or the weekday does to their size, and those factors by id."""
+    step = step_seconds(part.table.step) if held_out.from_prior and part.table.step else WEEK
+    count = 24 if step < DAY else 7 if step < WEEK else 1
+    by_time = torch.ones(len(part.schema.names) + 1, count) if earlier is None else earlier.by_time.clone()
+    if held_out.clock is None or by_time.shape[1] == 1:
+        return errors, by_time
+    slots = TIMES[by_time.shape[1]].slot(held_out.clock)
+    relative = (errors / errors.nanmean(dim=(0, 1))).flatten(0, 1)
+    in_slot = F.one_hot(slots.flatten(), by_time.shape[1]).float().T
+    sums, cells = in_slot @ relative.nan_to_num(), in_slot @ relative.isfinite().float()  # (slots, variates)
+    # Overlapping windows forecast the same rows, and one day's rows in a slot are much alike.
+    days = (len(part.origins) + part.horizon - 1) * step / TIMES[by_time.shape[1]].seconds
+    samples = (days * cells / cells.amax().clamp(min=1)).minimum(cells)
+
+    together = samples.sum(dim=1) / part.variates**0.5
+    pooled = _drawn_towards(
+        torch.ones(1), (sums.sum(dim=1) + 1e-3) / (cells.sum(dim=1) + 1e-3), together, TABLE_SAMPLES
+    )
+    own = _drawn_towards(pooled[:, None], (sums + 1e-3) / (cells + 1e-3), samples, COLUMN_SAMPLES)
+    is_judged = held_out.samples > 0
+    by_time[[UNSEEN] if earlier else slice(None)] = pooled
+    by_time[part.ids[is_judged]] = own.T[is_judged]
+    return errors / own[slots], by_time
+
+
 def _widths_towards(expected: Tensor, measured: Tensor, samples: Tensor, needed: float) -> Tensor:
     """By level. Few errors lie beyond a wide interval, so those say less about it."""
     beyond = ((100 - torch.tensor(LEVELS)) / 20).clamp(max=1)
@@ -144,7 +186,7 @@ def _widths_towards(expected: Tensor, measured: Tensor, samples: Tensor, needed:
 def _drawn_towards(expected: Tensor, measured: Tensor, samples: Tensor, needed: float) -> Tensor:
     """Halfway between them with `needed` samples, but never further from the measurement than chance explains."""
     distance = (expected.clamp(min=1e-12) / measured.clamp(min=1e-12)).log()
-    chance = 2.5 / samples.sqrt()
+    chance = 2 / samples.sqrt()
     return measured * (distance * needed / (samples + needed)).clamp(-chance, chance).exp()
 
 

@@ -104,7 +104,7 @@ def predict(
             "This model has no intervals, because its errors were never calibrated on a validation part. "
             f"Fit it with one, as in {option('Training.split', '0.9,0.1,0')}."
         )
-    bounds = intervals.quantiles(outlook, batch.ids, stale_steps(network, batch), rising)
+    bounds = intervals.quantiles(outlook, batch, stale_steps(network, batch), rising)
     uncrossed = accumulate((_floored(windows, bound) for bound in bounds), torch.maximum)
     return Prediction(_floored(windows, outlook.mean), dict(zip(rising, uncrossed, strict=True)))
 

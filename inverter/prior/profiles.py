@@ -131,7 +131,7 @@ def _unfold(profiles: Tensor, recent: int, steps: Tensor) -> tuple[Tensor, Tenso
 def _unrest(season: Season, steps: Tensor) -> Tensor:
     stray = _earlier(season.stray, season.observed, (DECAYS[-1],), rows=1)[0, 0]
     stray = _smoothed(stray, knots=min(len(stray), 24))
-    share = stray / (stray.mean(dim=0) + 1e-6)
+    share = (stray - 1e-5).clamp(min=0) / (stray.mean(dim=0) + 1e-6)  # one season strays by its rounding alone
     return (0.9 * share + 0.1).log().index_select(0, (steps - 1) % len(stray))
 
 

@@ -121,6 +121,7 @@ def _write_tensors(fitted: Fitted, baselines: Baselines) -> Tensors:
     tensors["baselines.ridge"] = baselines.ridge
     if fitted.intervals is not None:
         tensors |= {"intervals.growth": fitted.intervals.growth, "intervals.widths": fitted.intervals.widths}
+        tensors["intervals.by_time"] = fitted.intervals.by_time
     if fitted.detector is not None:
         tensors |= _write_detector(fitted.detector)
     return tensors
@@ -247,7 +248,9 @@ def _read_scores(saved: Json) -> Scores:
 
 def _read_intervals(contents: Contents) -> Intervals:
     tensors = contents.under("intervals.")
-    return Intervals(tensors["growth"], tensors["widths"], windows=contents.metadata["intervals"]["windows"])
+    return Intervals(
+        tensors["growth"], tensors["widths"], tensors["by_time"], windows=contents.metadata["intervals"]["windows"]
+    )
 
 
 def _write_detector(detector: Detector) -> Tensors:

@@ -105,6 +105,7 @@ def _tensors_of_format_1(old: Contents) -> Tensors:
         "baselines.ridge": old.tensors["baselines.weight"],
         "intervals.growth": old.tensors["intervals.growth"],
         "intervals.widths": old.tensors["intervals.quantiles"][ids],
+        "intervals.by_time": torch.ones(len(ids), 1),
         "replay.input": old.tensors["replay.input"],
         "replay.output": old.tensors["replay.output"],
     }

@@ -5,7 +5,7 @@ The tensors are bounded by the file's length, and the stated sizes by nothing.
 
 import math
 
-from inverter.forecast.intervals import LEVELS
+from inverter.forecast.intervals import LEVELS, TIMES
 from inverter.model.architecture import MAX_STEPS
 from inverter.relations.anomalies.calibration import RATES
 from inverter.storage.keys import Contents
@@ -85,6 +85,8 @@ def _table_shapes(contents: Contents) -> Shapes:
     }
     if contents.under("intervals."):
         shapes |= {"intervals.growth": (horizon,), "intervals.widths": (columns + 1, len(LEVELS))}
+        slots = contents.tensors["intervals.by_time"].shape[-1]
+        shapes["intervals.by_time"] = (columns + 1, slots if slots in TIMES else 1)
     return shapes
 
 

@@ -38,7 +38,8 @@ def calibrate_forecasts(
         candidates = Candidates(outlook, parts[4], Outlook(*parts[5:]))
         shares = choose_shares(candidates, target, floor, samples, part.ids, network.correction.shares.cpu())
         network, outlook = network.with_shares(shares), candidates.blend(shares[part.ids])
-    held_out = HeldOut(outlook, target, torch.cat(ages), samples, from_prior=network.correction is not None)
+    clock = None if part.clock is None else part.clock[origins[:, None] + torch.arange(part.horizon)]
+    held_out = HeldOut(outlook, target, torch.cat(ages), clock, samples, from_prior=network.correction is not None)
     return network, calibrate_intervals(held_out, part, earlier)
 
 
@@ -46,7 +47,7 @@ def _forecasts(network: ColumnModel, batch: Batch) -> Tensor:
     """The parts of the network's outlook or, with a prior, those of each of its candidates."""
     if network.correction is None:
         return torch.stack(network.outlook(batch)).float().cpu()
-    prior, own, corrected = network.candidates(batch)
+    prior, own, corrected = network.candidates(batch).faded(network.trust(batch))
     return torch.stack([*prior, own, *corrected]).float().cpu()
 
 

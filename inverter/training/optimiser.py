@@ -36,8 +36,9 @@ def make_optimiser(network: ColumnModel, learning_rate: float, steps: int) -> tu
     groups = [
         {"params": shared},
         {"params": [network.identities], "lr": IDENTITY_RATE * learning_rate},
-        {"params": correcting, "lr": CORRECTION_RATE * learning_rate},
     ]
+    if correcting:
+        groups.append({"params": correcting, "lr": CORRECTION_RATE * learning_rate})
     has_complex = any(weight.is_complex() for weight in shared)  # as FEDformer's are; the fused kernel takes none
     optimiser = Adam(groups, learning_rate, fused=not has_complex)
 

@@ -70,6 +70,8 @@ def prepare(
 def _prepare_first_fit(
     start: InvertedModel | Outline, table: Table, training: Training, reading: Reading
 ) -> tuple[Fitted, Windows]:
+    if isinstance(start, InvertedModel) and is_trained(start) and training.epochs == 0:
+        training = replace(training, prior=False)  # a finished model is only to be given intervals and scores
     shape = start if isinstance(start, Outline) else start.architecture
     split = _split(table, Schema.empty(), training, shape.lookback, shape.horizon)
     seasons = find_seasons(table, split.train)

@@ -79,8 +79,8 @@ def train(
     """Train a copy of the network on the training part, and keep the epoch that is best on the validation part.
 
     >>> from inverter.training import prepare
-    >>> fitted, windows = prepare(forecaster.fitted, forecaster.read(data), Training(epochs=2, max_batches=2))
-    >>> len(train(fitted, windows).history)
+    >>> fitted, windows = prepare(forecaster.model, forecaster.read(data[:150]), Training(epochs=2, max_batches=2))
+    >>> len(train(initialise(fitted, windows), windows).history)
     2
 
     Args:

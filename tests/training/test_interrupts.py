@@ -94,7 +94,7 @@ def test_ctrl_c_just_after_training_does_not_lose_the_model(monkeypatch, caplog)
 def test_the_command_saves_before_it_scores(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     waves().to_csv("data.csv")
-    monkeypatch.setattr(stages, "score_windows", lambda *_: sys.exit("killed"))
+    monkeypatch.setattr(stages, "score_split", lambda *_: sys.exit("killed"))
     with pytest.raises(SystemExit, match="killed"):
         main(f"fit data.csv --out model --epochs 1 {FLAGS}".split())
     assert len(load("model").forecast(waves())) == 6

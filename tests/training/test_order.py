@@ -16,7 +16,7 @@ from inverter.relations.maps import attention
 from inverter.training import sampler
 from tests.adapt.layers import Plain, package
 from tests.devices.stand_in import standing_in
-from tests.quick import LEARNING, quick_fit
+from tests.quick import LEARNING, PUBLISHED, quick_fit
 from tests.storage.released import Neighbours
 
 SHAPE = {"lookback": 16, "horizon": 4}
@@ -207,7 +207,7 @@ def test_a_file_of_format_1_moves_to_the_tables_order_once_that_does_better(tmp_
     data = neighbours()
     stuck = quick_fit(data, convolution, model=SHAPE | {"order": "content"})
     old = Forecaster(replace(stuck.fitted, training=None))  # as such a file loads, without the settings of its fit
-    fit(old, data, training=Training(**BRIEF, learning_rate=10.0)).save(tmp_path / "model")
+    fit(old, data, training=Training(**BRIEF, learning_rate=10.0, split=PUBLISHED)).save(tmp_path / "model")
     kept = load(tmp_path / "model", convolution)
     assert_frame_equal(kept.forecast(data), old.forecast(data))
     for earlier in (old, kept):

@@ -9,13 +9,13 @@ from inverter import Forecaster, InverterError, Training, fit, invert, load
 from inverter.data import read_table
 from inverter.data.split import Split
 from inverter.training import calibrate, initialise, prepare, score, train
-from tests.quick import PUBLISHED, quick_fit, waves
+from tests.quick import QUICK, quick_fit, waves
 
 
 def prepared():
     torch.manual_seed(0)
     model = invert(lookback=24, horizon=6, dim=16, heads=2, depth=1)
-    return prepare(model, read_table(waves()), Training(split=PUBLISHED, epochs=2, max_batches=6, accelerator="cpu"))
+    return prepare(model, read_table(waves()), Training(**QUICK))
 
 
 def test_the_stages_in_turn_are_fit_and_none_changes_the_record_that_it_gets(forecaster):

@@ -64,13 +64,13 @@ def scripted(monkeypatch):
     def script(*outcomes):
         heads, remaining = [], list(outcomes)
 
-        def validation(network, *_):
+        def validation(_, network):
             heads.append(network.model.head.weight.clone())
             if isinstance(outcome := remaining.pop(0), BaseException):
                 raise outcome
             return Validation(outcome, 1)
 
-        monkeypatch.setattr(trainer, "validate", validation)
+        monkeypatch.setattr(trainer.Validator, "__call__", validation)
         return heads
 
     return script
