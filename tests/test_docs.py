@@ -23,7 +23,13 @@ def with_examples(pages, *marks):
     return [pytest.param(page, marks=marks, id=name(page)) for page in pages if blocks(page, "python")]
 
 
-@pytest.mark.parametrize("page", with_examples(PAGES) + with_examples(RELEASED, pytest.mark.slow))
+LONG = [page for page in PAGES if page.stem in ("anomalies", "forecasting", "testing", "training", "tutorial")]
+
+
+@pytest.mark.parametrize(
+    "page",
+    with_examples([page for page in PAGES if page not in LONG]) + with_examples(LONG + RELEASED, pytest.mark.slow),
+)
 def test_the_python_examples_run(page):
     if "from transformers" in page.read_text(encoding="utf-8"):
         pytest.importorskip("transformers")

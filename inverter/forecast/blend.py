@@ -12,7 +12,9 @@ from inverter.prior.outlook import Outlook
 PARTS = 8  # shares come in eighths
 # How far the table's shares are expected to lie from those that it had, and a column's from the table's.
 TABLE_SPREAD, COLUMN_SPREAD = 0.35, 0.15
-TRAINED_SHARES = (0.125, 0.375)  # what a trained network gets before any held-out row has spoken
+TRAINED_SHARES = (0.125, 0.375)  # what a network that was trained on a long table is expected to earn
+HALF_TRAINED = 30  # the horizons in a training part that earn half of that
+LONGEST_SHARED_ERROR = 24  # steps
 
 
 class Candidates(NamedTuple):
@@ -42,6 +44,12 @@ class Candidates(NamedTuple):
             lower=of_prior * prior.lower + (1 - of_prior) * corrected.lower,
             upper=of_prior * prior.upper + (1 - of_prior) * corrected.upper,
         )
+
+
+def expected_shares(training_rows: int, horizon: int) -> Tensor:
+    """Of a newly trained network, before any held-out row has spoken."""
+    horizons = training_rows / min(horizon, LONGEST_SHARED_ERROR)
+    return torch.tensor(TRAINED_SHARES) * horizons / (horizons + HALF_TRAINED)
 
 
 def choose_shares(

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from inverter.data.windows import Batch, Windows
-from inverter.forecast.blend import Candidates, choose_shares
+from inverter.forecast.blend import LONGEST_SHARED_ERROR, Candidates, choose_shares
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import HeldOut, Intervals, calibrate_intervals, stale_steps
 from inverter.model.network import evaluating
@@ -12,7 +12,6 @@ from inverter.prior.outlook import Outlook
 
 CELLS = 4_000_000  # the most errors to calibrate on
 TOKENS_WITH_PRIOR = 2**14  # the prior is slower than the network, and neighbouring windows tell little more
-LONGEST_SHARED_ERROR = 24  # steps
 
 
 def calibrate_forecasts(

@@ -8,7 +8,7 @@ import torch
 from inverter.data.windows import Windows
 from inverter.errors import InverterError
 from inverter.forecast.baselines import Baselines, best_season
-from inverter.forecast.blend import TRAINED_SHARES
+from inverter.forecast.blend import expected_shares
 from inverter.relations.anomalies.calibration import calibrate_detector
 from inverter.seeding import seeded
 from inverter.training.calibration import calibrate_forecasts
@@ -98,7 +98,7 @@ def train(
     with seeded(processes.device, training.seed + processes.rank), torch.enable_grad():
         history = Trainer(network, windows, fitted.span.split, training, processes).run(interrupt or Interrupt())
     if network.correction is not None and fitted.intervals is None:  # no held-out rows have settled the shares yet
-        network.correction.shares[:] = torch.tensor(TRAINED_SHARES)
+        network.correction.shares[:] = expected_shares(fitted.span.split.train, network.horizon)
     return replace(fitted, network=network, history=tuple(history), scores=None)
 
 

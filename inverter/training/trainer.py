@@ -32,7 +32,7 @@ from inverter.training.validation import Validator, packed_starts
 log = logging.getLogger("inverter")
 
 PATIENCE = 3  # epochs without a new best
-PATIENT_STEPS = 150  # with the prior, whose good start hides that the attention takes so long to find a partner
+PATIENT_STEPS = 60  # at the least, with the prior, whose good start hides a short epoch's progress
 CHECKED_TOKENS = 2**12  # enough to tell whether the forecasts are finite
 STEPS_PER_READING = 50  # of the loss, for the progress bar; each reading makes a GPU wait
 

@@ -50,6 +50,7 @@ def test_a_machine_without_a_gpu_is_not_told_so(monkeypatch, caplog):
     assert caplog.messages == []
 
 
+@pytest.mark.slow
 def test_one_device_looks_for_no_cluster_and_saves_whatever_the_environment_says(tmp_path):
     program = """
 import sys

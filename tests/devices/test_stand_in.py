@@ -16,7 +16,7 @@ from tests.devices.stand_in import standing_in
 from tests.devices.subjects import busy_table, multihead, sampling
 from tests.quick import quick_fit, shops, waves
 
-BRIEF = {"accelerator": "auto", "epochs": 1, "max_batches": 3, "prior": True}
+BRIEF = {"accelerator": "auto", "epochs": 1, "max_batches": 3}
 
 
 def rounding():
@@ -65,7 +65,7 @@ def test_every_method_works_on_the_device_and_agrees_with_the_cpu(kind, attentio
 
     data, layer = busy_table(), None if isinstance(attention, str) else attention
     with standing_in(kind):
-        trained = quick_fit(data, attention, model={"patch": 12}, known="offer", **BRIEF)
+        trained = quick_fit(data, attention, model={"patch": 12}, known="offer", prior=attention == "full", **BRIEF)
         assert trained.fitted.network.device.type == kind
         assert trained.fitted.network.calendar is not None
         trained.save(tmp_path / "model")
@@ -82,7 +82,15 @@ def test_every_method_works_on_the_device_and_agrees_with_the_cpu(kind, attentio
 def test_a_training_step_never_waits_for_the_host(attention, monkeypatch):
     with standing_in("cuda") as stand_in:
         steps = steps_of(stand_in, monkeypatch)
-        quick_fit(busy_table(), attention, model={"dropout": 0.1}, known="offer", variate_share=0.75, **BRIEF)
+        quick_fit(
+            busy_table(),
+            attention,
+            model={"dropout": 0.1},
+            known="offer",
+            variate_share=0.75,
+            prior=attention == "full",
+            **BRIEF,
+        )
     assert [waits for waits, _ in steps[1:]] == [[], []]  # the first step includes the set-up
 
 

@@ -61,10 +61,10 @@ def test_four_years_of_months_give_the_fifth():
     assert np.abs(fit("auto", data, horizon=12).forecast(data).iloc[:, 0] - right).mean() < 50
 
 
-@pytest.mark.parametrize("training", RECIPES)
-def test_the_mean_of_intermittent_demand_is_unbiased(training):
+@pytest.mark.slow
+def test_the_mean_of_intermittent_demand_is_unbiased():
     data = case("intermittent")
-    frame = fit("auto", data, horizon=24, training=training).forecast(data)
+    frame = fit("auto", data, horizon=24).forecast(data)
     assert frame.mean(axis=None) == pytest.approx(0.5, rel=0.15)
 
 

@@ -24,7 +24,7 @@ def exported(forecaster, folder):
     ("attention", "patch"),
     [
         pytest.param("probsparse", None, marks=pytest.mark.slow),
-        ("flow", 7),
+        pytest.param("flow", 7, marks=pytest.mark.slow),
         *(pytest.param(name, None, marks=pytest.mark.slow) for name in ("naive", "latent", "xformers", "none")),
     ],
 )

@@ -20,7 +20,8 @@ LAUNCHERS = {
 }
 
 
-@pytest.mark.parametrize("launcher", ["devices", pytest.param("torchrun", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["devices", "torchrun"])
 def test_two_processes_match_one_count_each_window_once_and_write_one_file(launcher, tmp_path, capsys):
     data = waves()
     data.iloc[50:58, 0] = float("nan")  # so that the processes' shares of a batch differ in size
