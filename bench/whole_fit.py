@@ -35,7 +35,11 @@ def _run(variates: int, attention: str) -> dict[str, float]:
     table = partners(variates)
     torch.manual_seed(0)
     begun = time.perf_counter()
-    forecaster = fit(invert(attention, lookback=96, horizon=LAG), table, training=Training(progress=False))
+    forecaster = fit(
+        invert(attention, lookback=96, horizon=LAG),
+        table,
+        training=Training(split="0.7,0.1,0.2", prior=False, progress=False),
+    )
     seconds, scores = time.perf_counter() - begun, forecaster.scores
     assert scores is not None
     baselines = {name: errors.mse for name, errors in scores.baselines.items()}

@@ -10,6 +10,7 @@ from inverter.cli import main
 from inverter.data import read_table
 
 pytestmark = pytest.mark.slow
+PROTOCOL = ("--lookback", "96", "--split", "0.7,0.1,0.2", "--outliers", "keep")
 
 
 def forecast(capsys, *arguments):
@@ -38,7 +39,7 @@ def test_etth1_beats_the_paper_and_shrugs_off_hidden_cells(real_data, tmp_path, 
 def test_latent_is_within_a_percent_of_full_on_the_taxi_routes(real_data, tmp_path, monkeypatch, capsys):
     data = (real_data / "nyc_taxi.csv.xz").resolve()
     monkeypatch.chdir(tmp_path)
-    main(["fit", str(data), "--attention", "latent", "--json"])
+    main(["fit", str(data), "--attention", "latent", "--no-prior", "--json", *PROTOCOL])
     assert json.loads(capsys.readouterr().out)["mse"] <= 1.01 * 0.534
     assert load("nyc_taxi.safetensors").model.attention_name == "latent"
 
@@ -56,7 +57,21 @@ def test_latent_is_within_a_percent_of_full_on_the_taxi_routes(real_data, tmp_pa
 )
 def test_real_files_give_right_dates_and_units(real_data, tmp_path, capsys, name, flags, first, columns):
     data, model = real_data / name, tmp_path / "model"
-    main(["fit", str(data), "--out", str(model), "--epochs", "1", "--max-batches", "10", *flags.split()])
+    main(
+        [
+            "fit",
+            str(data),
+            "--out",
+            str(model),
+            "--epochs",
+            "1",
+            "--max-batches",
+            "10",
+            "--lookback",
+            "96",
+            *flags.split(),
+        ]
+    )
     frame = forecast(capsys, model, data)
     assert (str(frame.index[0]), frame.shape) == (first, (24, columns))
     values = read_table(data, load(model).fitted.reading).values

@@ -43,6 +43,7 @@ def inverter(task: Task, **settings: Any) -> Forecast:
 
 
 def prior(task: Task) -> Forecast:
+    """The prior with calibrated bands, and as much of the linear model as validation bears out."""
     forecast = inverter(task.without_known(), epochs=0, calendar=False)
     return lambda given: forecast(_past(task, given).drop(columns=list(task.known)))
 

@@ -10,7 +10,7 @@ from inverter.speed.report import markdown
 
 LABELS = {
     "inverter": "inverter",
-    "prior": "prior alone",
+    "prior": "no training",
     "chronos": "Chronos-2",
     "ets": "AutoETS",
     "seasonal": "seasonal naive",
