@@ -42,7 +42,7 @@ def main(*, rounds: int = 46, seed: int = 0, out: Path = Path("prior.safetensors
         begun = time.process_time()
         loss = _train_round(prior, optimisers, np.random.default_rng([seed, number]), number, rounds)
         progress |= {"done": number + 1, "seconds": progress["seconds"] + time.process_time() - begun}
-        states = [each.state_dict() for each in (prior, *optimisers)]
+        states = [prior.state_dict(), *(optimiser.state_dict() for optimiser in optimisers)]
         torch.save((progress, states), checkpoint.with_suffix(".part"))
         checkpoint.with_suffix(".part").replace(checkpoint)
         print(
@@ -120,8 +120,9 @@ def _resume(path: Path, prior: Prior, optimisers: list[torch.optim.Optimizer], r
     progress, states = torch.load(path)
     if (progress["rounds"], progress["seed"]) != (rounds, seed):
         raise SystemExit(f"{path} is of a run with other settings. Delete it, or choose another --out.")
-    for each, state in zip((prior, *optimisers), states, strict=True):
-        each.load_state_dict(state)
+    prior.load_state_dict(states[0])
+    for optimiser, state in zip(optimisers, states[1:], strict=True):
+        optimiser.load_state_dict(state)
     return progress
 
 

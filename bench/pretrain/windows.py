@@ -70,7 +70,7 @@ def _cut(random: np.random.Generator, step: Step, bank: Tensor) -> Group:
     length = round(_size(random, 3 if random.random() < 0.25 else step.history / 8, 1.3 * step.history))
     length = min(96 if step.horizon >= 96 and random.random() < 0.1 else length, step.history)
     horizon = round(step.horizon * (8 if random.random() < 0.1 else _size(random, 0.3, 2)))
-    origin = random.integers(length, len(bank) - horizon + 1)
+    origin = int(random.integers(length, len(bank) - horizon + 1))
     # The nearer steps more often, and each of the further ones sometimes.
     spaced = (np.arange(STEPS_AHEAD) + random.random(STEPS_AHEAD)) / STEPS_AHEAD
     steps = torch.tensor(1 + horizon * spaced**1.5).long()

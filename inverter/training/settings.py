@@ -30,7 +30,7 @@ class Training:
     known: tuple[str, ...] = ()
     """A column whose future is known in advance, such as a holiday flag or a planned price."""
     epochs: int | None = None
-    """The most rounds of training; the best on validation is kept. With 0, a new model is the linear one.
+    """The most rounds of training; the best on validation is kept. With 0, the prior and a linear model are mixed.
     By default, chosen from the amount of data."""
     max_batches: int = 150
     """The most batches in an epoch. Neighbouring windows nearly coincide, so long data needs no full pass."""
