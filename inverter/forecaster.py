@@ -139,7 +139,7 @@ class Forecaster:
         ['a1', 'a1-lo-90', 'a1-hi-90', 'a1-q10', 'a1-q50']
 
         Args:
-            data: The history, of any length. With known covariates, `horizon` more rows that hold only those.
+            data: The history, of two rows or more. With known covariates, `horizon` more rows that hold only those.
             horizon: How many steps, up to those that the model was fitted for, which is the default.
             level: Add the bounds of the interval that covers this percentage of values, or of several.
             quantiles: Add these quantiles, such as 0.5 for the median.

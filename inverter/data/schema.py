@@ -159,6 +159,12 @@ class Schema:
         series = {""} | {self.key(self.names[id - 1]).series for id in ids if id != UNSEEN and self.is_target[id]}
         if lacking := sorted(name for name in set(self.known) & set(absent) if self.key(name).series in series):
             raise InverterError(f"The model needs the known covariate {quoted(lacking)}, which the data lacks.")
+        own_roles = {name_key(role.name) for role in self.roles if not role.is_table_wide}
+        if stray := [name for name in unseen if name_key(name) in own_roles]:
+            raise InverterError(
+                f"Each series has its own {quoted(stray)}, and this table doesn't show whose that is. "
+                "If it holds one series of a long table, pass the others too, or name its id column 'unique_id'."
+            )
         if not self.is_target[ids].any():
             wanted = self.targets or sorted(set(self.names) - set(self.known))
             raise InverterError(f"The model forecasts {quoted(wanted)}, and the data has only {quoted(names)}.")

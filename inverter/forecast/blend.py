@@ -14,6 +14,10 @@ PARTS = 8  # shares come in eighths
 TABLE_SPREAD, COLUMN_SPREAD = 0.35, 0.15
 TRAINED_SHARES = (0.125, 0.375)  # what a network that was trained on a long table is expected to earn
 HALF_TRAINED = 30  # the horizons in a training part that earn half of that
+USUAL_DISTANCES, REACH = 0.9, 2.0  # a quantile, and how many times that is still trusted
+FEWEST_SAMPLES = 12  # a table with fewer is so short that the prior had too little history in its held-out windows
+EXACT = 1e-3  # of the prior's doubt; a smaller error is no better
+FIRST_REACH = 2.0  # widths, before any has been measured
 LONGEST_SHARED_ERROR = 24  # steps
 
 
@@ -24,14 +28,30 @@ class Candidates(NamedTuple):
     own: Tensor  # the inverted model's
     corrected: Outlook
 
-    def faded(self, trust: Tensor) -> "Candidates":
-        """With the network's two forecasts moved towards the prior's, wholly where `trust` is zero."""
+    def distances(self) -> Tensor:
+        """(batch, 1, variates, 2): how far `own` and `corrected` lie from the prior, in its widths."""
+        width = (self.prior.lower + self.prior.upper).mean(dim=1, keepdim=True) / 2
+        pairs = (self.own, self.prior.mean), (self.corrected.median, self.prior.median)
+        apart = [(forecast - prior).abs().mean(dim=1, keepdim=True) for forecast, prior in pairs]
+        return torch.stack(apart, dim=-1) / (width[..., None] + 1e-12)
 
-        def towards(prior: Tensor, forecast: Tensor) -> Tensor:
+    def faded(self, begun: Tensor, reach: Tensor) -> "Candidates":
+        """With the network's forecasts moved back towards the prior's, where held-out rows don't vouch for them.
+
+        A wild value or a jump can throw the network far off, since it has seen none. The prior has seen millions.
+
+        Args:
+            begun: (batch, 1, variates): the share of the lookback from a variate's first value on.
+            reach: (variates, 2): the `distances` up to which they are trusted.
+        """
+        trust = begun[..., None] * (reach / (self.distances() + 1e-12)).clamp(max=1) ** 4
+        in_own, in_corrected = trust.unbind(dim=-1)
+
+        def towards(prior: Tensor, forecast: Tensor, trust: Tensor) -> Tensor:
             return prior + torch.where(trust > 0, trust * (forecast - prior), 0)
 
-        corrected = Outlook(*map(towards, self.prior, self.corrected))
-        return Candidates(self.prior, towards(self.prior.mean, self.own), corrected)
+        corrected = (towards(*pair, in_corrected) for pair in zip(self.prior, self.corrected, strict=True))
+        return Candidates(self.prior, towards(self.prior.mean, self.own, in_own), Outlook(*corrected))
 
     def blend(self, shares: Tensor) -> Outlook:
         """`shares` is (variates, 2) or (2,): that of `own`, and that of `corrected`. The prior has the rest."""
@@ -52,6 +72,17 @@ def expected_shares(training_rows: int, horizon: int) -> Tensor:
     return torch.tensor(TRAINED_SHARES) * horizons / (horizons + HALF_TRAINED)
 
 
+def measure_reach(candidates: Candidates, is_scored: Tensor, ids: Tensor, earlier: Tensor) -> Tensor:
+    """By id: well beyond the distances that are usual on held-out rows. `is_scored` is (batch, 1, variates)."""
+    distances = candidates.distances().masked_fill(~is_scored[..., None], torch.nan)[:, 0]
+    by_variate = REACH * distances.nanquantile(USUAL_DISTANCES, dim=0)
+    reach, judged = earlier.clone(), by_variate.isfinite().all(dim=1)
+    if judged.any():
+        reach[UNSEEN] = by_variate[judged].median(dim=0).values
+        reach[ids[judged]] = by_variate[judged]
+    return reach
+
+
 def choose_shares(
     candidates: Candidates, target: Tensor, floor: Tensor, samples: Tensor, ids: Tensor, earlier: Tensor
 ) -> Tensor:
@@ -59,6 +90,8 @@ def choose_shares(
 
     `target` is NaN where it isn't scored, and `samples` says how many independent errors each variate has.
     """
+    if pooled_samples(samples) < FEWEST_SAMPLES:
+        return earlier
     pairs = [pair for pair in itertools.product(range(PARTS + 1), repeat=2) if sum(pair) <= PARTS]
     grid = torch.tensor(pairs) / PARTS
     judged = samples > 0
@@ -82,7 +115,7 @@ def _errors(candidates: Candidates, target: Tensor, floor: Tensor, grid: Tensor)
     """(2, shares, variates): the median's absolute error and the mean's squared one."""
     # In units of the prior's own doubt, so that neither a tiny series nor a stormy week decides alone.
     doubt = (candidates.prior.lower + candidates.prior.upper).mean(dim=1, keepdim=True).nan_to_num()
-    unit = doubt + 0.1 * doubt[doubt > 0].median().nan_to_num() + 1e-6
+    unit = doubt + 0.1 * doubt[doubt > 0].median().nan_to_num() + 1e-4
     errors = []
     for shares in grid:
         outlook = candidates.blend(shares)
@@ -93,8 +126,8 @@ def _errors(candidates: Candidates, target: Tensor, floor: Tensor, grid: Tensor)
 
 def _log_size(errors: Tensor) -> Tensor:
     """Minus the log-likelihood of one sample, half as a Laplace error and half as a normal one."""
-    absolute, squared = (errors + 1e-20).log().nan_to_num(nan=torch.inf)
-    return (absolute + squared / 2) / 2
+    absolute, squared = errors.nan_to_num(nan=torch.inf)
+    return ((absolute + EXACT).log() + (squared + EXACT**2).log() / 2) / 2
 
 
 def _surprise(grid: Tensor, expected: Tensor, spread: float) -> Tensor:

@@ -86,11 +86,12 @@ class ColumnModel(nn.Module):
             self.correction = Correction(seasons, dim, self.horizon, ids, self.effects.sources.shape[1])
         return self.to(self.device)
 
-    def with_shares(self, shares: Tensor) -> "ColumnModel":
-        """A copy that uses so much of each candidate: see `Candidates.blend`."""
+    def with_shares(self, shares: Tensor, reach: Tensor) -> "ColumnModel":
+        """A copy that uses so much of each candidate: see `Candidates`."""
         network = copy.deepcopy(self)
         assert network.correction is not None
         network.correction.shares.copy_(shares)
+        network.correction.reach.copy_(reach)
         return network
 
     @property
@@ -159,7 +160,7 @@ class ColumnModel(nn.Module):
     def outlook(self, batch: Batch, start: Start | None = None) -> Outlook:
         """The forecast, with widths that are still to be calibrated. `start` spares the prior's run."""
         if self.correction is not None:
-            candidates = self.candidates(batch, start=start).faded(self.trust(batch))
+            candidates = self.candidates(batch, start=start).faded(self.begun(batch), self.correction.reach[batch.ids])
             return candidates.blend(self.correction.shares[batch.ids])
         own = self(batch)
         width = _spread(batch).expand_as(own)
@@ -189,8 +190,8 @@ class ColumnModel(nn.Module):
             corrected = self.correction(start, own[:count], tokens[:count], batch, covariates)
         return Candidates(start.outlook, own, corrected)
 
-    def trust(self, batch: Batch) -> Tensor:
-        """(batch, 1, variates): the share of the lookback from a variate's first value on. The rest is guesswork."""
+    def begun(self, batch: Batch) -> Tensor:
+        """(batch, 1, variates): the share of the lookback from a variate's first value on."""
         has_begun = (~batch.history[:, -self.lookback :].isnan()).cumsum(dim=1) > 0
         return has_begun.float().mean(dim=1, keepdim=True)
 

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from inverter.data.calendar import WEEK
 from inverter.data.windows import Batch
+from inverter.forecast.blend import FIRST_REACH
 from inverter.forecast.start import Start
 from inverter.model.standardise import fill_gaps
 from inverter.prior.network import DIM
@@ -20,16 +21,18 @@ DEPARTURES, CLOCK_WAVES = 6, 8
 class Correction(nn.Module):
     """Mixes the prior's forecast with the inverted model's own, and shifts and widens the result, step by step.
 
-    It starts as their mean. `shares` says by id how much of its result is used: see `Candidates.blend`.
+    It starts as their mean. `shares` and `reach` say by id how much of its result is used: see `Candidates`.
     """
 
     shares: Tensor
+    reach: Tensor
     curves: Tensor
 
     def __init__(self, seasons: tuple[float, ...], dim: int, horizon: int, ids: int, roles: int) -> None:
         super().__init__()
         self.seasons, self.horizon = seasons, horizon
         self.register_buffer("shares", torch.zeros(ids, 2))
+        self.register_buffer("reach", torch.full((ids, 2), FIRST_REACH))
         steps = torch.arange(horizon)
         curves = torch.stack([torch.ones(horizon), (-steps / 4).exp(), 2 * (steps + 0.5) / horizon - 1])
         self.register_buffer("curves", curves, persistent=False)

@@ -25,7 +25,7 @@ USUAL = LEVELS.index(70)
 # The independent errors that weigh as much as the prior's own widths, and in a column as much as the table's.
 TABLE_SAMPLES, COLUMN_SAMPLES = 30, 100
 TIMES = {each.slots: each for each in (Calendar("day", DAY, 24), Calendar("week", WEEK, 7), Calendar("week", WEEK, 1))}
-WILDEST = 1e3  # widths
+WILDEST = 10.0  # widths; a larger error is a jump, which no band foresees
 ENOUGH_WINDOWS, ENOUGH_HORIZONS = 500, 10  # to calibrate on without help; windows within a horizon share errors
 
 
@@ -87,14 +87,13 @@ class HeldOut(NamedTuple):
 def calibrate_intervals(held_out: HeldOut, part: Windows, earlier: Intervals | None) -> Intervals:
     """A column without errors keeps its `earlier` intervals, or gets the pooled ones."""
     errors, samples = _relative_errors(held_out, part.floor.float()), pooled_samples(held_out.samples)
-    growth = errors.nanmean(dim=(0, 2))
-    growth = torch.where(growth > 0, growth, errors.nanmean().clamp(min=1e-12))
+    usual = _capped(errors) if held_out.from_prior else errors
+    growth, overall = usual.nanmean(dim=(0, 2)), usual.nanmean().clamp(min=1e-12)
+    growth = torch.where(growth > 0, growth, overall)
     if held_out.from_prior:
         counts = errors.isfinite().sum(dim=(0, 2))  # a short part reaches the far steps seldom, or never
         at_step = samples / 3 * counts / counts.max()
-        growth = _drawn_towards(
-            torch.ones_like(growth), growth / errors.nanmean().clamp(min=1e-12), at_step, TABLE_SAMPLES
-        )
+        growth = _drawn_towards(torch.ones_like(growth), growth / overall, at_step, TABLE_SAMPLES)
     errors, by_time = _without_times(errors / _growth_at(growth, held_out.ages), held_out, part, earlier)
     observed = [variate[~np.isnan(variate)] for variate in errors.flatten(0, 1).T.numpy()]
 
@@ -142,8 +141,8 @@ def _relative_errors(held_out: HeldOut, floor: Tensor) -> Tensor:
         # A value at the floor stands for any below it. Taken as it is, sparse demand would get bands of no width.
         share = torch.rand(errors.shape, generator=torch.Generator().manual_seed(0))
         below = logistic_shape((share * logistic_level(errors)).clamp(1e-30, 1 - 1e-6))
-        errors = torch.where(target <= floor, below, errors)
-    errors = errors.abs().clamp(max=WILDEST).masked_fill(widths <= 0, torch.nan)
+        errors = torch.where(target <= floor, below, errors).clamp(-WILDEST, WILDEST)
+    errors = errors.abs().masked_fill(widths <= 0, torch.nan)
     return errors if errors.isfinite().any() else torch.ones_like(errors)
 
 
@@ -157,7 +156,8 @@ def _without_times(
     if held_out.clock is None or by_time.shape[1] == 1:
         return errors, by_time
     slots = TIMES[by_time.shape[1]].slot(held_out.clock)
-    relative = (errors / errors.nanmean(dim=(0, 1))).flatten(0, 1)
+    usual = _capped(errors)
+    relative = (usual / usual.nanmean(dim=(0, 1))).flatten(0, 1)
     in_slot = F.one_hot(slots.flatten(), by_time.shape[1]).float().T
     sums, cells = in_slot @ relative.nan_to_num(), in_slot @ relative.isfinite().float()  # (slots, variates)
     # Overlapping windows forecast the same rows, and one day's rows in a slot are much alike.
@@ -188,6 +188,11 @@ def _drawn_towards(expected: Tensor, measured: Tensor, samples: Tensor, needed: 
     distance = (expected.clamp(min=1e-12) / measured.clamp(min=1e-12)).log()
     chance = 2 / samples.sqrt()
     return measured * (distance * needed / (samples + needed)).clamp(-chance, chance).exp()
+
+
+def _capped(errors: Tensor) -> Tensor:
+    """For means. One jump after a calm spell is hundreds of widths, and would outweigh all the rest."""
+    return errors.clamp(max=2 * float(np.nanpercentile(errors.numpy(), 90)))
 
 
 def _percentiles(errors: np.ndarray) -> Tensor:

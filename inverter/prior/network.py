@@ -20,6 +20,7 @@ DIM, HIDDEN, DEPTH = 256, 384, 6
 KNOTS = (1, 2, 3, 5, 8, 13, 24, 48, 96, 192, 384, 1024)
 FINE_KNOTS = (*range(1, 17), *range(18, 33, 2), *range(36, 65, 4), 72, 80, 96, 128)
 FAR = 1000.0  # a floor further off than this, in the window's scale, is as good as none
+OFFSET = 1e5  # spreads; a series that lies further from zero has an offset, and not that size
 LEVELS = len(MEMORIES) + len(LONG_MEMORIES)
 MIX = {"profiles": PROFILES, "levels": LEVELS, "slopes": len(MEMORIES) - 1, "skews": 4, "shifts": 2, "spreads": 5}
 
@@ -152,7 +153,9 @@ def scaled(history: Tensor, floor: Tensor) -> Scaled:
     series = (series - centre) * observed
     height = (anchor + centre - floor).float()
     # A few values say little about their spread, but their distance from zero says something.
-    scale = recency @ series.abs() / total + height.nan_to_num(posinf=0).abs() / (2 * observed.sum(dim=0) + 1) ** 3
+    spread, size = recency @ series.abs() / total, height.nan_to_num(posinf=0).abs()
+    size = torch.where(spread > 0, size.minimum(OFFSET * spread), size)
+    scale = spread + size / (2 * observed.sum(dim=0) + 1) ** 3
     divisor = torch.where(scale > 0, scale, 1)
     return Scaled(series / divisor, observed, -(height / divisor).clamp(max=FAR), anchor + centre, scale)
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from inverter.data.windows import Batch, Windows
-from inverter.forecast.blend import LONGEST_SHARED_ERROR, Candidates, choose_shares
+from inverter.forecast.blend import LONGEST_SHARED_ERROR, Candidates, choose_shares, measure_reach
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import HeldOut, Intervals, calibrate_intervals, stale_steps
 from inverter.model.network import evaluating
@@ -23,20 +23,24 @@ def calibrate_forecasts(
         tokens = min(tokens // 2, TOKENS_WITH_PRIOR)
     origins = part.sample(part.origins, tokens)
 
-    forecasts, targets, ages = [], [], []
+    forecasts, targets, ages, begun = [], [], [], []
     with evaluating(network):
         for batch in network.batches(part, origins):
             forecasts.append(_forecasts(network, batch))
             targets.append(batch.target.masked_fill(~batch.scored_cells(), torch.nan).float().cpu())
             ages.append(stale_steps(network, batch).cpu())
+            begun.append(network.begun(batch).cpu())
     parts, target = torch.cat(forecasts, dim=1), torch.cat(targets)
     floor, samples = part.floor.float(), _independent_samples(target, part)
 
     outlook = Outlook(*parts[:4])
     if network.correction is not None:
         candidates = Candidates(outlook, parts[4], Outlook(*parts[5:]))
+        is_scored = ~target.isnan().all(dim=1, keepdim=True)
+        reach = measure_reach(candidates, is_scored, part.ids, network.correction.reach.cpu())
+        candidates = candidates.faded(torch.cat(begun), reach[part.ids])
         shares = choose_shares(candidates, target, floor, samples, part.ids, network.correction.shares.cpu())
-        network, outlook = network.with_shares(shares), candidates.blend(shares[part.ids])
+        network, outlook = network.with_shares(shares, reach), candidates.blend(shares[part.ids])
     clock = None if part.clock is None else part.clock[origins[:, None] + torch.arange(part.horizon)]
     held_out = HeldOut(outlook, target, torch.cat(ages), clock, samples, from_prior=network.correction is not None)
     return network, calibrate_intervals(held_out, part, earlier)
@@ -46,7 +50,7 @@ def _forecasts(network: ColumnModel, batch: Batch) -> Tensor:
     """The parts of the network's outlook or, with a prior, those of each of its candidates."""
     if network.correction is None:
         return torch.stack(network.outlook(batch)).float().cpu()
-    prior, own, corrected = network.candidates(batch).faded(network.trust(batch))
+    prior, own, corrected = network.candidates(batch)
     return torch.stack([*prior, own, *corrected]).float().cpu()
 
 

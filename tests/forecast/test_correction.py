@@ -125,3 +125,39 @@ def test_shared_seasons_trends_and_rare_spikes_make_no_leaders():
     seasonal = np.sin(2 * np.pi * (time + np.arange(20)) / 24) + time / 100 + 0.05 * random.normal(size=(500, 20))
     data = np.hstack([seasonal, random.normal(size=(500, 20)).cumsum(axis=0), random.random((500, 100)) < 0.006])
     assert quick_fit(data, prior=True, epochs=0, split="1,0,0").fitted.network.starter.leaders.links == ()
+
+
+def daily(values):
+    return pd.DataFrame({"y": values}, pd.date_range("2000-01-03", periods=len(values)))
+
+
+@pytest.mark.parametrize("noise", [0, 0.001, 0.1])
+@pytest.mark.parametrize("seed", [0, 3])
+def test_a_jump_in_the_last_rows_is_followed(noise, seed):
+    data = daily(np.where(np.arange(120) >= 117, 20, 10) + noise * np.random.default_rng(seed).normal(size=120))
+    assert fit("auto", data, horizon=3).forecast(data)["y"].between(16, 22).all()
+
+
+def test_a_jump_among_the_held_out_rows_does_not_blow_up_the_band_of_one_step():
+    data = daily(np.where(np.arange(120) >= 100, 20.0, 10.0))
+    assert fit("auto", data, horizon=3).forecast(data, level=95).stack().between(15, 25).all()
+
+
+def test_a_wild_value_that_is_kept_or_a_new_level_does_not_throw_the_network_off():
+    days = np.arange(127)
+    clean = daily(50 + 5 * np.sin(2 * np.pi * days / 7) + np.random.default_rng(0).normal(size=127))
+    data, truth = clean[:120], clean["y"][120:]
+    forecaster = fit("auto", data, horizon=7)
+    forecaster.fitted.network.correction.shares[:] = 0.5  # as if validation had preferred the network
+    for row, value in [(-25, 500), (-10, 0)]:
+        spoiled = data.copy()
+        spoiled.iloc[row] = value
+        assert (forecaster.forecast(spoiled)["y"] - truth).abs().mean() < 3
+    assert (forecaster.forecast(data.add(100 * (days[:120] >= 106), axis=0))["y"] - truth - 100).abs().mean() < 10
+
+
+def test_a_large_offset_changes_nothing_for_the_prior():
+    near, far = (
+        fit("auto", waves(150)[["heat"]] + offset, horizon=3, training=Training(epochs=0)) for offset in (1e4, 1e10)
+    )
+    assert far.scores.baselines["prior"].mse == pytest.approx(near.scores.baselines["prior"].mse, rel=0.02)
