@@ -122,7 +122,8 @@ def departures(covariates: Tensor, history: Tensor, unit: Tensor, seasons: tuple
 
 def _time_of_week(clock: Tensor) -> Tensor:
     """(batch, horizon) seconds -> (batch, 1, horizon, CLOCK_WAVES)."""
-    turns = (clock % WEEK).float()[:, None, :, None] / WEEK * torch.tensor([1, 2, 7, 14], device=clock.device)
+    share = (clock % WEEK).float()[:, None] / WEEK
+    turns = torch.stack([share, 2 * share, 7 * share, 14 * share], dim=-1)
     return torch.cat([(2 * torch.pi * turns).sin(), (2 * torch.pi * turns).cos()], dim=-1)
 
 

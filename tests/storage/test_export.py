@@ -52,6 +52,7 @@ def test_onnx_fills_the_gaps_of_a_long_lookback(tmp_path):
     np.testing.assert_allclose(got[0], forecaster.forecast(data), rtol=0, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_onnx_takes_the_time_the_plan_and_a_large_offset(tmp_path):
     data = waves(1200)[["heat"]].assign(offer=np.random.default_rng(0).random(1200))
     data["heat"] += 1e9 + 5 * data["offer"] + 20 * (data.index.day_of_week >= 5)
