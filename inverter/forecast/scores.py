@@ -17,6 +17,7 @@ from inverter.forecast.prediction import predict
 
 DEFAULT_LEVEL = 90
 TIE = 1e-4  # MSEs that differ by a smaller share differ only by rounding
+PRIOR_TIE = 0.01  # the model is mostly the prior on many tables, and then they differ only by chance
 
 
 @dataclass(frozen=True)
@@ -60,15 +61,18 @@ class Scores:
     @property
     def beaten_by(self) -> list[str]:
         """The baselines with a lower MSE than the model's."""
-        return [name for name, baseline in self.baselines.items() if baseline.mse < (1 - TIE) * self.mse]
+        return [name for name, baseline in self.baselines.items() if baseline.mse < (1 - _tie(name)) * self.mse]
 
     @property
     def verdict(self) -> str:
         """One sentence on how the model compares with the baselines."""
         if self.beaten_by:
             return f"A baseline beats the model on MSE: {', '.join(self.beaten_by)}."
-        if all(self.mse < (1 - TIE) * baseline.mse for baseline in self.baselines.values()):
+        level = [name for name, baseline in self.baselines.items() if not self.mse < (1 - _tie(name)) * baseline.mse]
+        if not level:
             return "The model beats every baseline on MSE."
+        if level == ["prior"]:
+            return "The model is level with the prior alone, and beats the other baselines on MSE."
         return "The model does no better than a baseline on MSE."
 
     def to_dict(self) -> dict[str, Any]:
@@ -143,6 +147,10 @@ def score_windows(
         coverage=coverages.get(level),
         coverages=coverages,
     )
+
+
+def _tie(baseline: str) -> float:
+    return PRIOR_TIE if baseline == "prior" else TIE
 
 
 def _error_sums(error: Tensor, scored: Tensor) -> Tensor:

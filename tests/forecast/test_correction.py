@@ -1,5 +1,7 @@
 """The prior at the table level, and how much of the network's correction is used."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from pandas.testing import assert_frame_equal
 
 from inverter import InverterError, Training, fit, load
 from inverter.forecast.leaders import Link
+from inverter.forecast.scores import Errors
 from inverter.prior import network
 from tests.adapt.layers import Plain
 from tests.quick import LEARNING, quick_fit, sawteeth, waves
@@ -33,6 +36,14 @@ def test_the_prior_is_a_baseline_stays_frozen_and_can_be_switched_off(corrected,
     assert list(corrected.scores.baselines) == [*forecaster.scores.baselines, "prior"]
     torch.testing.assert_close(corrected.fitted.network.starter.prior.state_dict(), network.pretrained().state_dict())
     assert forecaster.fitted.network.starter is None
+
+
+def test_the_verdict_calls_a_near_tie_with_the_prior_level(corrected):
+    def scores(ratio):
+        return replace(corrected.scores, mse=ratio, baselines={"last": Errors(9, 9), "prior": Errors(1, 1)})
+
+    assert [scores(ratio).beaten_by for ratio in (0.9, 1.005, 1.02)] == [[], [], ["prior"]]
+    assert ["is level with" in scores(ratio).verdict for ratio in (0.9, 0.995, 1.005)] == [False, True, True]
 
 
 def test_two_years_of_months_fall_back_on_the_prior():
