@@ -14,7 +14,8 @@ PARTS = 8  # shares come in eighths
 TABLE_SPREAD, COLUMN_SPREAD = 0.35, 0.15
 TRAINED_SHARES = (0.125, 0.375)  # what a network that was trained on a long table is expected to earn
 HALF_TRAINED = 30  # the horizons in a training part that earn half of that
-USUAL_DISTANCES, REACH = 0.9, 2.0  # a quantile, and how many times that is still trusted
+FEWEST_LEFT_OUT, SHARE_LEFT_OUT = 4, 0.0005  # of the largest held-out distances
+REACH = 2.0  # how many times the next one is still trusted
 FEWEST_SAMPLES = 12  # a table with fewer is so short that the prior had too little history in its held-out windows
 EXACT = 1e-3  # of the prior's doubt; a smaller error is no better
 FIRST_REACH = 2.0  # widths, before any has been measured
@@ -42,7 +43,7 @@ class Candidates(NamedTuple):
 
         Args:
             begun: (batch, 1, variates): the share of the lookback from a variate's first value on.
-            reach: (variates, 2): the `distances` up to which they are trusted.
+            reach: (2,): the `distances` up to which they are trusted.
         """
         trust = begun[..., None] * (reach / (self.distances() + 1e-12)).clamp(max=1) ** 4
         in_own, in_corrected = trust.unbind(dim=-1)
@@ -72,15 +73,14 @@ def expected_shares(training_rows: int, horizon: int) -> Tensor:
     return torch.tensor(TRAINED_SHARES) * horizons / (horizons + HALF_TRAINED)
 
 
-def measure_reach(candidates: Candidates, is_scored: Tensor, ids: Tensor, earlier: Tensor) -> Tensor:
-    """By id: well beyond the distances that are usual on held-out rows. `is_scored` is (batch, 1, variates)."""
-    distances = candidates.distances().masked_fill(~is_scored[..., None], torch.nan)[:, 0]
-    by_variate = REACH * distances.nanquantile(USUAL_DISTANCES, dim=0)
-    reach, judged = earlier.clone(), by_variate.isfinite().all(dim=1)
-    if judged.any():
-        reach[UNSEEN] = by_variate[judged].median(dim=0).values
-        reach[ids[judged]] = by_variate[judged]
-    return reach
+def measure_reach(candidates: Candidates, is_scored: Tensor) -> Tensor:
+    """Well beyond the largest distances on held-out rows, which are often just where the network knows better.
+
+    A few are left out, since those rows may hold a jump too. `is_scored` is (batch, 1, variates).
+    """
+    distances = candidates.distances()[is_scored].nan_to_num()
+    left_out = min(max(FEWEST_LEFT_OUT, round(SHARE_LEFT_OUT * len(distances))), len(distances) // 2)
+    return REACH * distances.topk(left_out + 1, dim=0).values[-1]
 
 
 def choose_shares(

@@ -160,7 +160,7 @@ class ColumnModel(nn.Module):
     def outlook(self, batch: Batch, start: Start | None = None) -> Outlook:
         """The forecast, with widths that are still to be calibrated. `start` spares the prior's run."""
         if self.correction is not None:
-            candidates = self.candidates(batch, start=start).faded(self.begun(batch), self.correction.reach[batch.ids])
+            candidates = self.candidates(batch, start=start).faded(self.begun(batch), self.correction.reach)
             return candidates.blend(self.correction.shares[batch.ids])
         own = self(batch)
         width = _spread(batch).expand_as(own)

@@ -21,7 +21,7 @@ DEPARTURES, CLOCK_WAVES = 6, 8
 class Correction(nn.Module):
     """Mixes the prior's forecast with the inverted model's own, and shifts and widens the result, step by step.
 
-    It starts as their mean. `shares` and `reach` say by id how much of its result is used: see `Candidates`.
+    It starts as their mean. `shares`, by id, and `reach` say how much of its result is used: see `Candidates`.
     """
 
     shares: Tensor
@@ -32,7 +32,7 @@ class Correction(nn.Module):
         super().__init__()
         self.seasons, self.horizon = seasons, horizon
         self.register_buffer("shares", torch.zeros(ids, 2))
-        self.register_buffer("reach", torch.full((ids, 2), FIRST_REACH))
+        self.register_buffer("reach", torch.full((2,), FIRST_REACH))
         steps = torch.arange(horizon)
         curves = torch.stack([torch.ones(horizon), (-steps / 4).exp(), 2 * (steps + 0.5) / horizon - 1])
         self.register_buffer("curves", curves, persistent=False)

@@ -19,6 +19,7 @@ DIM, HIDDEN, DEPTH = 256, 384, 6
 # The steps ahead at which the mix is given. It changes along straight lines between them, and not after the last.
 KNOTS = (1, 2, 3, 5, 8, 13, 24, 48, 96, 192, 384, 1024)
 FINE_KNOTS = (*range(1, 17), *range(18, 33, 2), *range(36, 65, 4), 72, 80, 96, 128)
+SHORTEST_REACH = 24  # steps, for which even a few rows' slope is carried on
 FAR = 1000.0  # a floor further off than this, in the window's scale, is as good as none
 OFFSET = 1e5  # spreads; a series that lies further from zero has an offset, and not that size
 LEVELS = len(MEMORIES) + len(LONG_MEMORIES)
@@ -83,19 +84,23 @@ class Prior(nn.Module):
         summary = self.summariser(window.series, window.observed, window.floor, periods, profiles)
         profiles = Profiles(profiles.past, profiles.future[:, len(PREVIEW) :], profiles.unrest[len(PREVIEW) :])
         state = self.encode(summary.features.T)
-        mean, median, lower, upper = self.decode(state, summary, profiles, window.floor, steps)
+        mean, median, lower, upper = self.decode(state, summary, profiles, window.floor, steps, length)
         centre, scale = window.centre.masked_fill(window.observed.sum(dim=0) == 0, torch.nan), window.scale
         return Outlook(centre + scale * mean, centre + scale * median, scale * lower, scale * upper), state
 
     def encode(self, features: Tensor) -> Tensor:
         return self.norm(self.blocks(self.embedding(features).float()))
 
-    def decode(self, state: Tensor, summary: Summary, profiles: Profiles, floor: Tensor, steps: Tensor) -> Outlook:
+    def decode(
+        self, state: Tensor, summary: Summary, profiles: Profiles, floor: Tensor, steps: Tensor, length: int
+    ) -> Outlook:
         output = self.head(state).T.contiguous()
         free, mix = output[: len(FINE_KNOTS)], output[len(FINE_KNOTS) :].unflatten(0, (-1, len(KNOTS)))
         gates, levels, slopes, skews, shifts, spreads = mix.split(list(MIX.values()))
         gates = (gates + 1 / 3) * (3 / PROFILES)
-        between = _interpolation(self.knots, steps)
+        # A slope or a skew says nothing of more steps than it was seen over. Past those, only the widths go on.
+        held = steps if self.training else steps.clamp(max=max(length, SHORTEST_REACH))
+        between = _interpolation(self.knots, held)
 
         level = between @ self._level(summary, gates, levels, slopes)
         height = (level - floor).clamp(min=0.01)
@@ -105,11 +110,13 @@ class Prior(nn.Module):
         # The spread follows the phases that were restless, the forecast's height, and how far the profiles disagree.
         rise = (((path - floor).clamp(min=0) + summary.noise) / ((-floor).clamp(min=0) + summary.noise)).log()
         doubt = ((profiles.future[RATIOS.stop] - profiles.future[-2]).abs() / summary.noise).log1p()
-        spreads = between @ spreads
-        shared = (spreads[2] * profiles.unrest + spreads[3] * rise.detach() + spreads[4] * doubt) / 2
-        lower, upper = summary.noise * (spreads[:2] + shared).clamp(-8, 8).exp()
 
-        width = (lower + upper) / 2
+        def widths(at_steps: Tensor) -> Tensor:
+            shared = (at_steps[2] * profiles.unrest + at_steps[3] * rise.detach() + at_steps[4] * doubt) / 2
+            return summary.noise * (at_steps[:2] + shared).clamp(-8, 8).exp()
+
+        lower, upper = widths(_interpolation(self.knots, steps) @ spreads)
+        width = widths(between @ spreads).mean(dim=0)
         path = path + width * (_interpolation(self.fine_knots, steps) @ free) * (steps < FINE_KNOTS[-1])[:, None]
         skew = (skews.unflatten(0, (2, 2)) * summary.skews[:, None]).sum(dim=1)
         mean, median = path + between @ skew + width * (between @ shifts)

@@ -37,8 +37,8 @@ def calibrate_forecasts(
     if network.correction is not None:
         candidates = Candidates(outlook, parts[4], Outlook(*parts[5:]))
         is_scored = ~target.isnan().all(dim=1, keepdim=True)
-        reach = measure_reach(candidates, is_scored, part.ids, network.correction.reach.cpu())
-        candidates = candidates.faded(torch.cat(begun), reach[part.ids])
+        reach = measure_reach(candidates, is_scored)
+        candidates = candidates.faded(torch.cat(begun), reach)
         shares = choose_shares(candidates, target, floor, samples, part.ids, network.correction.shares.cpu())
         network, outlook = network.with_shares(shares, reach), candidates.blend(shares[part.ids])
     clock = None if part.clock is None else part.clock[origins[:, None] + torch.arange(part.horizon)]

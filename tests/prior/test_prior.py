@@ -72,6 +72,12 @@ def test_a_trend_goes_on_and_a_random_walks_band_widens(prior):
     assert widths[-1] / widths[0] == pytest.approx(4, rel=0.25)
 
 
+def test_a_trend_is_not_carried_further_than_it_was_seen(prior):
+    found = outlook(prior, np.arange(96) + np.random.default_rng(0).normal(size=96), horizon=720)
+    assert found.mean[95] > 140 and found.mean[-1] == pytest.approx(found.mean[140], abs=1e-3)
+    assert found.upper[-1] > 2 * found.upper[95]
+
+
 def test_the_mean_of_sparse_demand_is_unbiased_while_its_median_is_zero(prior):
     random = np.random.default_rng(0)
     demand = (random.random((400, 100)) < 0.1) * random.integers(1, 10, (400, 100))
