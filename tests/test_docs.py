@@ -60,7 +60,7 @@ def test_every_benchmark_has_an_example_and_every_example_parses():
 
 
 def test_every_flag_that_a_guide_names_exists():
-    flags = {"--help", "--version", "--data"}  # the last is the benchmarks'
+    flags = {"--help", "--version", "--data", "--validation"}  # the last two are the benchmarks'
     for command in COMMANDS:
         for argument in app[command].assemble_argument_collection(parse_docstring=False):
             flags.update(argument.names)
