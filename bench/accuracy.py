@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -24,6 +25,7 @@ def main(
     *,
     data: Path,
     only: Annotated[tuple[str, ...], Many] = tuple(DATASETS),
+    seeds: int | None = None,
     out: Path = RESULTS / "accuracy.json",
 ) -> None:
     """Run each data set that the folder holds. Finished runs are kept, so a stopped benchmark resumes.
@@ -31,13 +33,14 @@ def main(
     Args:
         data: The folder of data files.
         only: The data sets to run.
+        seeds: For each figure. By default three, or one for the largest data sets.
         out: The JSON file of finished runs.
     """
     if unknown := set(only) - set(DATASETS):
         sys.exit(f"Unknown data set {', '.join(unknown)}. There are: {', '.join(DATASETS)}.")
     store, rows = Store(out), []
     for name in only:
-        dataset = DATASETS[name]
+        dataset = replace(DATASETS[name], seeds=seeds or DATASETS[name].seeds)
         if dataset.find(data) is None:
             print(f"Skipped {name}: no {' or '.join(dataset.stems)} file in {data}.", file=sys.stderr)
             continue

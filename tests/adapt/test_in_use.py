@@ -85,6 +85,7 @@ def test_the_cost_benchmark_compares_with_the_same_function(name):
     assert_same(twin(x), model(x), "calling by hand gives another forecast")
 
 
+@pytest.mark.slow
 def test_a_compiled_model_examines_its_layer_at_each_new_count():
     model = small_model(lambda: Masked(torch.ge, above=20), depth=1)
     compiled = torch.compile(model, backend="eager")

@@ -175,6 +175,7 @@ def test_everyone_takes_a_layers_own_size_or_the_difference_is_shown(layers):
     assert label(names[2], models[names[2]], size) == "bench_layers:narrow (width 12, 3 heads)"
 
 
+@pytest.mark.slow
 def test_the_command_gives_table_json_and_plot_whatever_the_layers_do(layers, capfd):
     names = [f"bench_layers:{name}" for name in ("plain", "picky", "crashing")]
     flags = "--quick --max-variates 512 --dim 16 --heads 2 --lookback 8 --batch 3 --mode infer --budget 120"

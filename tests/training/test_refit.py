@@ -109,7 +109,7 @@ def test_ctrl_c_skips_the_refit_and_says_so(at, monkeypatch, caplog):
 
 def test_the_attention_of_the_refitted_network_is_measured_on_its_own_scale():
     data = sawteeth(600)
-    pair = before_and_after(data, epochs=1, batch_size=8, learning_rate=1e-2)
+    pair = before_and_after(data, epochs=1, batch_size=8, learning_rate=1e-2, prior=False)
     before, after = (
         gather_evidence(each.fitted.network, each.fitted.detector, each.match(data)).attention.mean() for each in pair
     )
