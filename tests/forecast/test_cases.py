@@ -86,4 +86,5 @@ def test_a_variate_that_follows_another_is_learned(training):
     forecaster = fit("auto", data, lookback=24, horizon=6, training=training)
     assert forecaster.scores.columns["e"].mse < 0.2 * data["e"].var()
     if training is None:  # the attention needs the whole training
-        assert forecaster.relations(data).loc["e", "b"] > 0.5
+        row = forecaster.relations(data).loc["e"]
+        assert row["b"] > 2 * row.drop("b").max()

@@ -152,7 +152,8 @@ def test_a_layer_that_ignores_order_keeps_a_dynamic_count(tmp_path):
 def test_onnx_holds_the_prior_a_leader_and_a_covariate(tmp_path):
     data = waves(900).assign(offer=np.random.default_rng(0).random(900))
     data = data.assign(late=data["drift"].shift(4).bfill(), load=data["load"] + 80 * data["offer"])
-    forecaster = fit("auto", data, horizon=6, training=Training(epochs=1, max_batches=3, known="offer", calendar=False))
+    training = Training(epochs=1, max_batches=3, known="offer", calendar=False)
+    forecaster = fit("auto", data[6:], horizon=6, training=training)
     assert forecaster.fitted.network.starter.leaders.links and forecaster.fitted.network.correction.by_step
     data.iloc[-6:, [0, 1, 2, 4]], data.iloc[-50:-40, 1] = np.nan, np.nan
     start = -6 - forecaster.fitted.context
