@@ -26,7 +26,8 @@ def forecast_one_window(variates: int) -> None:
 def fit_one_epoch(rows: int, variates: int) -> None:
     """Later epochs hold no more than the first."""
     values = np.random.default_rng(0).normal(size=(rows, variates)).cumsum(axis=0)
-    fit(invert(lookback=96, horizon=24), values, training=Training(epochs=1, accelerator="cpu"))
+    training = Training(split="0.7,0.1,0.2", epochs=1, prior=False, accelerator="cpu")
+    fit(invert(lookback=96, horizon=24), values, training=training)
 
 
 CASES = {
