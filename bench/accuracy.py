@@ -1,9 +1,8 @@
-"""Test error of the default recipe, beside the paper, the network by itself, and the baselines."""
+"""Test error beside the paper, the model without attention or with the prior, and the baselines."""
 
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -25,7 +24,6 @@ def main(
     *,
     data: Path,
     only: Annotated[tuple[str, ...], Many] = tuple(DATASETS),
-    seeds: int | None = None,
     out: Path = RESULTS / "accuracy.json",
 ) -> None:
     """Run each data set that the folder holds. Finished runs are kept, so a stopped benchmark resumes.
@@ -33,14 +31,13 @@ def main(
     Args:
         data: The folder of data files.
         only: The data sets to run.
-        seeds: For each figure. By default three, or one for the largest data sets.
         out: The JSON file of finished runs.
     """
     if unknown := set(only) - set(DATASETS):
         sys.exit(f"Unknown data set {', '.join(unknown)}. There are: {', '.join(DATASETS)}.")
     store, rows = Store(out), []
     for name in only:
-        dataset = replace(DATASETS[name], seeds=seeds or DATASETS[name].seeds)
+        dataset = DATASETS[name]
         if dataset.find(data) is None:
             print(f"Skipped {name}: no {' or '.join(dataset.stems)} file in {data}.", file=sys.stderr)
             continue
@@ -50,31 +47,23 @@ def main(
             means = [None if None in column else mean(column) for column in zip(*by_horizon, strict=True)]
             rows.append([f"**{name}**", "**mean**", *means])
     header = ["data", "horizon", "MSE", "range over seeds", "MAE", "paper MSE", "paper MAE"]
-    header += ["no prior", "no prior, `none`", "prior", "linear", "last"]
+    header += ["`none`", "with prior", "prior alone", "linear", "last"]
     print(markdown(header, rows))
 
 
 def _row(store: Store, name: str, dataset: Dataset, folder: Path, horizon: int) -> list[Any]:
     read = partial(dataset.read, folder)
     runs = partial(seeded_runs, store, name, read, dataset.split, horizon, seeds=dataset.seeds)
-    default, full, none = runs("full", prior=True), runs("full"), runs("none")
+    full, none, with_prior = runs("full"), runs("none"), runs("full", seeds=1, prior=True)
 
     def average(runs: list[dict[str, float]], key: str) -> float:
         return mean(run[key] for run in runs)
 
-    errors = [run["mse"] for run in default]
+    errors = [run["mse"] for run in full]
     spread = max(errors) - min(errors) if len(errors) > 1 else None
     paper = dataset.paper.get(horizon, (None, None))
-    baselines = (average(default, key) for key in ("prior", "linear", "last"))
-    return [
-        mean(errors),
-        spread,
-        average(default, "mae"),
-        *paper,
-        average(full, "mse"),
-        average(none, "mse"),
-        *baselines,
-    ]
+    others = average(none, "mse"), average(with_prior, "mse"), average(with_prior, "prior")
+    return [mean(errors), spread, average(full, "mae"), *paper, *others, average(full, "linear"), average(full, "last")]
 
 
 def seeded_runs(

@@ -42,7 +42,7 @@ def test_fit_prints_one_json_object_that_evaluate_and_the_same_seed_repeat(run):
     scores = json.loads(out)
     assert (status, scores["windows"]) == (0, 45)
     assert {name: set(errors) for name, errors in scores["baselines"].items()} == {
-        name: {"mse", "mae"} for name in ("last", "seasonal", "linear", "prior")
+        name: {"mse", "mae"} for name in ("last", "seasonal", "linear")
     }
     assert list(scores["columns"]) == ["load", "heat", "drift"]
     assert "validation MSE" in err

@@ -1,4 +1,4 @@
-"""The rules for whatever the user leaves open: the lookback, the attention and the epochs."""
+"""The rules for whatever the user leaves open: the lookback, the attention, the prior and the epochs."""
 
 import math
 from collections.abc import Mapping
@@ -14,6 +14,8 @@ from inverter.model import InvertedModel, invert
 from inverter.model.architecture import Architecture
 from inverter.seeding import building_device, seeded
 from inverter.training.fitted import Fitted
+from inverter.training.initialisation import is_trained
+from inverter.training.settings import Training
 
 AUTO = "auto"
 WIDE = 2048  # variates, above which exact attention is most of a fit's time
@@ -82,6 +84,13 @@ def choose_lookback(split: Split, horizon: int, seasons: tuple[float, ...]) -> i
     if not isinstance(split, ChosenSplit):  # its windows are whole
         room = min(room, split.train - horizon)
     return max(min(wanted, room), 1)
+
+
+def choose_prior(start: InvertedModel | Outline, training: Training) -> bool:
+    """Whoever sets both the lookback and the split is measuring a network, and a finished one is to stay as it is."""
+    if isinstance(start, Outline):
+        return start.lookback is None or training.split is None
+    return training.split is None and not (is_trained(start) and training.epochs == 0)
 
 
 def choose_epochs(windows: Windows, split: Split) -> int:

@@ -20,7 +20,7 @@ from inverter.forecast.column_model import ColumnModel
 from inverter.model import InvertedModel
 from inverter.prior.network import pretrained
 from inverter.prior.summary import CONTEXT
-from inverter.training.choices import WIDE, Outline, choose_epochs
+from inverter.training.choices import WIDE, Outline, choose_epochs, choose_prior
 from inverter.training.effects import with_effects
 from inverter.training.fitted import Fitted
 from inverter.training.initialisation import is_trained
@@ -70,8 +70,8 @@ def prepare(
 def _prepare_first_fit(
     start: InvertedModel | Outline, table: Table, training: Training, reading: Reading
 ) -> tuple[Fitted, Windows]:
-    if isinstance(start, InvertedModel) and is_trained(start) and training.epochs == 0:
-        training = replace(training, prior=False)  # a finished model is only to be given intervals and scores
+    if training.prior is None:
+        training = replace(training, prior=choose_prior(start, training))
     shape = start if isinstance(start, Outline) else start.architecture
     split = _split(table, Schema.empty(), training, shape.lookback, shape.horizon)
     seasons = find_seasons(table, split.train)
@@ -105,7 +105,7 @@ def _prepare_first_fit(
 def _prepare_training_on(earlier: Fitted, table: Table, training: Training, reading: Reading) -> tuple[Fitted, Windows]:
     if earlier.network.calendar is not None and table.times is None:
         raise InverterError("The model has learned cycles of the calendar, and the data has no times. Add them.")
-    if earlier.network.correction is not None and not training.prior:
+    if earlier.network.correction is not None and training.prior is False:
         raise InverterError("This model was fitted with the prior, and relies on it. To do without, fit a new one.")
     training = replace(training, prior=earlier.network.correction is not None)
     if earlier.training is not None:
@@ -199,6 +199,8 @@ def _report_choices(start: InvertedModel | Outline | Fitted, asked: Training, fi
         chosen.append(f"a lookback of {network.lookback}{for_prior}")
         if fitted.seasons:
             chosen.append(f"seasons of {' and '.join(f'{season:g}' for season in fitted.seasons)} steps")
+    if asked.prior is None and not isinstance(start, Fitted) and network.starter is None:
+        chosen.append(f"no prior, which {option('Training.prior', True)} would add")
     if asked.epochs is None and fitted.training is not None:
         epochs = fitted.training.epochs
         chosen.append(f"up to {epochs} epochs" if epochs else "no training, for lack of rows")

@@ -46,8 +46,9 @@ class Training:
     """Learn one vector for each column name."""
     calendar: bool = True
     """Learn a daily, weekly or yearly cycle for each column, and the effects of dates, where held-out rows agree."""
-    prior: bool = True
-    """Start from the pretrained prior, which the network then corrects. Without it, the network forecasts alone."""
+    prior: bool | None = None
+    """Start from the pretrained prior, which the network then corrects. Without it, the network forecasts alone.
+    By default it is used, unless both the lookback and the split are given, as in the papers' protocol."""
     seed: int = 0
     """Fixes the batches, the dropout and, unless you built the model yourself, the first weights."""
     accelerator: str = "auto"

@@ -13,7 +13,7 @@ from inverter.forecast.leaders import Link
 from inverter.forecast.scores import Errors
 from inverter.prior import network
 from tests.adapt.layers import Plain
-from tests.quick import LEARNING, quick_fit, sawteeth, waves
+from tests.quick import LEARNING, PUBLISHED, quick_fit, sawteeth, waves
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +36,15 @@ def test_the_prior_is_a_baseline_stays_frozen_and_can_be_switched_off(corrected,
     assert list(corrected.scores.baselines) == [*forecaster.scores.baselines, "prior"]
     torch.testing.assert_close(corrected.fitted.network.starter.prior.state_dict(), network.pretrained().state_dict())
     assert forecaster.fitted.network.starter is None
+
+
+@pytest.mark.parametrize(
+    ("lookback", "split", "used"), [(24, None, True), (None, PUBLISHED, True), (24, PUBLISHED, False)]
+)
+def test_only_the_papers_protocol_goes_without_the_prior_and_says_so(lookback, split, used, caplog):
+    with caplog.at_level("INFO", "inverter"):
+        scores = fit("auto", waves(150), horizon=3, lookback=lookback, training=Training(epochs=0, split=split)).scores
+    assert ("prior" in scores.baselines, "no prior" in caplog.text) == (used, not used)
 
 
 def test_the_verdict_calls_a_near_tie_with_the_prior_level(corrected):
@@ -114,7 +123,7 @@ def test_bands_follow_the_hour():
     data = pd.DataFrame({"riders": rate * np.random.default_rng(0).lognormal(0, 0.25, len(hours))}, hours)
     forecaster = fit("auto", data[:1200], horizon=24, training=Training(epochs=0))
     frames = pd.concat(forecaster.forecast(data[:end], level=90) for end in range(1200, 2400, 48))
-    covered = data["riders"][frames.index].between(frames["riders-lo-90"], frames["riders-hi-90"])
+    covered = data["riders"].reindex(frames.index).between(frames["riders-lo-90"], frames["riders-hi-90"])
     assert covered.groupby(frames["riders"] > 100).mean().between(0.82, 0.97).all()
 
 
