@@ -252,7 +252,7 @@ class Generator:
         return low + (high - low) * self.random.random()
 
     def size(self, low: float, high: float) -> float:
-        return low * (high / low) ** self.random.random()
+        return log_uniform(self.random, low, high)
 
     def sign(self) -> int:
         return 1 if self.chance(0.6) else -1
@@ -271,6 +271,10 @@ class Generator:
 
     def held(self, interval: float) -> np.ndarray:
         return self.normal()[np.maximum.accumulate(self.time * (self.events(interval) != 0))]
+
+
+def log_uniform(random: np.random.Generator, low: float, high: float) -> float:
+    return low * (high / low) ** random.random()
 
 
 def _autoregression(shocks: np.ndarray, memory: float) -> np.ndarray:

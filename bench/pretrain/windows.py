@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bench.pretrain.generator import Generator
+from bench.pretrain.generator import Generator, log_uniform
 from inverter.prior.summary import CONTEXT
 
 STEPS_AHEAD = 24  # scored in each window
@@ -58,7 +58,7 @@ def groups(random: np.random.Generator, count: int, size: int) -> Iterator[Group
     banks = []
     for kind in random.choice(len(STEPS), count // WINDOWS_PER_SERIES, p=shares / shares.sum()):
         step = STEPS[kind]
-        seasons = tuple(_size(random, 3, 300) if math.isnan(season) else season for season in step.seasons)
+        seasons = tuple(log_uniform(random, 3, 300) if math.isnan(season) else season for season in step.seasons)
         generator = Generator(random, step.history + 8 * step.horizon, seasons)
         bank = np.stack([generator.series() for _ in range(size)], axis=1)
         banks += WINDOWS_PER_SERIES * [(step._replace(seasons=seasons), torch.tensor(bank, dtype=torch.float32))]
@@ -67,9 +67,9 @@ def groups(random: np.random.Generator, count: int, size: int) -> Iterator[Group
 
 
 def _cut(random: np.random.Generator, step: Step, bank: Tensor) -> Group:
-    length = round(_size(random, 3 if random.random() < 0.25 else step.history / 8, 1.3 * step.history))
+    length = round(log_uniform(random, 3 if random.random() < 0.25 else step.history / 8, 1.3 * step.history))
     length = min(96 if step.horizon >= 96 and random.random() < 0.1 else length, step.history)
-    horizon = round(step.horizon * (8 if random.random() < 0.1 else _size(random, 0.3, 2)))
+    horizon = round(step.horizon * (8 if random.random() < 0.1 else log_uniform(random, 0.3, 2)))
     origin = int(random.integers(length, len(bank) - horizon + 1))
     # The nearer steps more often, and each of the further ones sometimes.
     spaced = (np.arange(STEPS_AHEAD) + random.random(STEPS_AHEAD)) / STEPS_AHEAD
@@ -95,7 +95,3 @@ def _with_gaps(random: np.random.Generator, history: Tensor) -> Tensor:
     missing[:, outage] |= (end - 1 <= age) & (age < end + length ** random.uniform(0, 0.8, end.shape) - 1)
     missing[-1] &= ~missing.all(axis=0)
     return history.masked_fill(torch.from_numpy(missing), torch.nan)
-
-
-def _size(random: np.random.Generator, low: float, high: float) -> float:
-    return low * (high / low) ** random.random()

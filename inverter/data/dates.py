@@ -11,7 +11,6 @@ THURSDAY, FRIDAY = 3, 4
 # Carnival, the weeks around Easter, Ascension, Pentecost and Corpus Christi.
 AROUND_EASTER = (-48, -47, -46, *range(-7, 8), 39, 40, 49, 50, 60)
 YEARLY = ("date", "easter", "thanksgiving", "nth weekday", "last weekday")
-MONTHLY = ("days to month end", "working day", "day of month", "weekday of any month")
 
 _MONTHS = "January February March April May June July August September October November December"
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")

@@ -17,7 +17,7 @@ from inverter.data.windows import Batch, Windows
 from inverter.errors import InverterError
 from inverter.forecast.blend import Candidates
 from inverter.forecast.correction import Correction
-from inverter.forecast.effects import Effect, Effects
+from inverter.forecast.effects import Effect, Effects, fill_corner
 from inverter.forecast.leaders import Link
 from inverter.forecast.places import Placed, own_rows, put_in_places, require_tokens, uses_order
 from inverter.forecast.start import Start, Starter
@@ -142,7 +142,7 @@ class ColumnModel(nn.Module):
         effects = self.effects.extended(schema) if effects is None else effects
         network = ColumnModel(copy.deepcopy(self.model).cpu(), schema, self.calendar, effects)
         for name in ("identities", "cycles", "has_cycle", "cycle_path", "covariate_embedding"):
-            _fill_corner(getattr(network, name), getattr(self, name))
+            fill_corner(getattr(network, name), getattr(self, name))
         if self.starter is not None and self.correction is not None:
             network.start_from(copy.deepcopy(self.starter.prior), self.starter.seasons, self.starter.leaders.links)
             assert network.correction is not None
@@ -150,7 +150,7 @@ class ColumnModel(nn.Module):
             learned = self.correction.state_dict()
             for name, tensor in network.correction.state_dict().items():
                 if name in learned:
-                    _fill_corner(tensor, learned[name])
+                    fill_corner(tensor, learned[name])
         return network.eval()
 
     def forward(self, batch: Batch, identity_ids: Tensor | None = None) -> Tensor:
@@ -255,10 +255,6 @@ class ColumnModel(nn.Module):
         rest = window.series.to(cycle.dtype) - cycle[..., : self.lookback]
         ahead = cycle[..., self.lookback :] + has_cycle * F.linear(rest, self.cycle_path)
         return Standardised(rest, window.missing, window.mean, window.scale), ahead
-
-
-def _fill_corner(table: Tensor, learned: Tensor) -> None:
-    table[tuple(slice(size) for size in learned.shape)] = learned.cpu()
 
 
 def _spread(batch: Batch) -> Tensor:

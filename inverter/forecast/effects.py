@@ -140,7 +140,7 @@ class Effects(nn.Module):
     def learn(self, tables: dict[str, Tensor]) -> "Effects":
         """Take these tables, each into the top left corner of the one with its name."""
         for name, table in tables.items():
-            getattr(self, name)[tuple(slice(size) for size in table.shape)] = table.cpu()
+            fill_corner(getattr(self, name), table)
         self.scales = bool(self.is_proportional.any())
         return self
 
@@ -254,6 +254,11 @@ def typical_size(mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """About the mean of a column's values that aren't zero, such as a price while the item is on sale."""
     root_mean_square = np.hypot(mean, scale)
     return root_mean_square**2 / np.maximum(np.abs(mean), 0.1 * root_mean_square)
+
+
+def fill_corner(table: Tensor, learned: Tensor) -> None:
+    """Put what was learned for a smaller schema into the top left corner of a `table` on the CPU."""
+    table[tuple(slice(size) for size in learned.shape)] = learned.cpu()
 
 
 def _conversions(schema: Schema) -> Tensor:

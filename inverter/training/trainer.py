@@ -151,11 +151,8 @@ class Trainer:
 
     def _loss(self, runner: nn.Module, draw: Draw) -> Tensor:
         batch = self.windows.batch(draw.origins, draw.variates)
-        scored, pooled = batch.scored_cells(), draw.pooled
-        # DDP averages gradients, so each process divides by the mean count and the result is that of one process.
-        cells, corrected_cells = (
-            each.sum().clamp(min=1) / self.processes.count for each in (scored, scored[: len(pooled)])
-        )
+        in_all_processes = scored = batch.scored_cells()
+        pooled, cells = draw.pooled, self._mean_count(in_all_processes)
         if self.processes.count > 1:
             own = slice(self.processes.rank, None, self.processes.count)
             batch, scored, pooled = self.windows.batch(draw.origins[own], draw.variates), scored[own], pooled[own]
@@ -172,8 +169,13 @@ class Trainer:
             return total_loss(error, self.training.loss) / cells
         loss = own_loss(error, self.training.loss, batch) / cells
         assert batch.floor is not None
+        corrected_cells = self._mean_count(in_all_processes[: len(draw.pooled)])
         target, scored = batch.target[: len(pooled)].float(), scored[: len(pooled)]
         return loss + outlook_loss(corrected, target, batch.floor.float(), scored) / corrected_cells
+
+    def _mean_count(self, scored: Tensor) -> Tensor:
+        """DDP averages gradients, so each process divides by this and the result is that of one process."""
+        return scored.sum().clamp(min=1) / self.processes.count
 
     def _rehearse(self) -> None:
         """A step that leaves the network and the sampler as they are."""
