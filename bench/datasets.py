@@ -1,6 +1,6 @@
 """The public data sets, their protocols, and the paper's figures (arXiv 2310.06625, lookback 96)."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -36,7 +36,7 @@ class Dataset:
 @cache
 def _read(path: Path, time: str | None) -> Table:
     # A PEMS archive is (time, sensor, measure), and the papers forecast the first measure.
-    return read_table(np.load(path)["data"][..., 0] if path.suffix == ".npz" else path, Reading(time=time))
+    return read_table(np.load(path)["data"][..., 0] if path.suffix == ".npz" else path, replace(UNCHANGED, time=time))
 
 
 def _paper(*figures: tuple[float, float]) -> dict[int, tuple[float, float]]:

@@ -9,8 +9,7 @@ import torch
 
 from inverter.adapt import Attention, Call
 from inverter.data import Reading, Table, read_table
-from inverter.data.outliers import without_outliers
-from inverter.data.rereading import carry_over, read_like
+from inverter.data.rereading import carry_over, read_like, ready_for_model
 from inverter.data.split import SplitSpec
 from inverter.data.windows import Windows
 from inverter.devices import choose_device
@@ -72,7 +71,7 @@ def fit(
     if isinstance(model, Forecaster):
         table, reading = model.read(data, reading), carry_over(model.fitted.reading, reading)
     else:
-        table = data.with_outliers().table if isinstance(data, Windows) else read_table(data, reading)
+        table = data.table if isinstance(data, Windows) else read_table(data, reading)
     fitted, windows = prepare(start, table, training, reading)
 
     def save(fitted: Fitted) -> None:
@@ -151,7 +150,7 @@ class Forecaster:
         origin = forecast_origin(replace(windows, horizon=horizon))
         batch = windows.to(network.device).batch(torch.tensor([origin]))
         prediction = predict(network, self.fitted.intervals, windows, batch, shown.columns.values())
-        return forecast_frame(prediction, windows, origin, shown).iloc[:horizon]
+        return forecast_frame(prediction, windows, origin, shown, horizon)
 
     def evaluate(
         self,
@@ -259,8 +258,8 @@ class Forecaster:
             reading: Overrides, which go before those of the training data.
         """
         if isinstance(data, Windows):
-            return data.table.with_outliers or data.table
-        return read_like(self.fitted.reading, data, reading or Reading())
+            return data.table
+        return read_like(self.fitted.reading, self.fitted.schema, data, reading or Reading())
 
     def match(self, data: Data, reading: Reading | None = None) -> Windows:
         """Read `data` and line it up with the model. The other methods take the result too, and read nothing again.
@@ -275,9 +274,7 @@ class Forecaster:
         network, schema = self.fitted.network, self.fitted.schema
         if isinstance(data, Windows) and data.schema is schema:
             return data
-        table = self.read(data, reading)
-        if carry_over(self.fitted.reading, reading or Reading()).outliers != "keep":
-            table = without_outliers(table, schema)
+        table = ready_for_model(self.read(data, reading), carry_over(self.fitted.reading, reading or Reading()), schema)
         if network.calendar is not None and table.times is None:
             log.warning("The data has no times, so the learned cycles and identities go unused.")
         return Windows.of(table, schema, network.lookback, network.horizon, self.fitted.context)

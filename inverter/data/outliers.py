@@ -1,12 +1,16 @@
-"""Lone wild readings, such as a sensor's error code, which count as missing. Real extremes stay."""
+"""Codes and lone wild readings, which count as missing. Real extremes stay."""
 
 import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from inverter.data.calendar import DAY, step_seconds
-from inverter.data.schema import NO_SCALE, Schema
+from inverter.data.codes import code_rows, looks_like_code
+from inverter.data.scales import NO_SCALE
+from inverter.data.schema import UNSEEN, Schema
 from inverter.data.table import Table
 from inverter.errors import option
 
@@ -23,26 +27,47 @@ MOST_NAMED = 5
 
 
 def without_outliers(table: Table, schema: Schema | None = None) -> Table:
-    """The table with its wild readings missing, and a warning that names them. With none, the table itself.
+    """The table with its codes and wild readings missing. Those that weren't yet are named in a warning.
 
     A few rows may not show a column's range, so the `schema` from training can widen it.
     """
-    scales = np.zeros(len(table.names))
-    if schema is not None:
-        scales = np.append(0, np.where(schema.scale == NO_SCALE, 0, schema.scale))[schema.ids_of(table.names)]
+    whole = table.with_outliers or table
+    ids = schema.ids_of(table.names) if schema else [UNSEEN] * len(table.names)
+    usual = {
+        column: (schema.mean[id - 1] - schema.scale[id - 1], schema.mean[id - 1] + schema.scale[id - 1])
+        for column, id in enumerate(ids)
+        if schema and id != UNSEEN and schema.scale[id - 1] != NO_SCALE
+    }
+    is_measured = np.array([table.key(name).measure not in table.labels for name in table.names])
+    values = _without_codes(whole.values, is_measured, usual)
     has_holidays = table.times is not None and step_seconds(table.step or "D") >= DAY
-    cells = [
-        (row, column)
-        for column in _suspects(table.values)
-        if table.key(table.names[column]).measure not in table.labels
-        for row in wild_rows(table.values[:, column], 2 * scales[column], has_holidays).tolist()
-    ]
-    if not cells:
-        return table
-    _report(table, sorted(cells, reverse=True))
-    values = table.values.copy()
-    values[tuple(np.transpose(cells))] = np.nan
-    return replace(table, values=values, with_outliers=table.with_outliers or table)
+    for column in np.flatnonzero(_could_be_wild(values) & is_measured).tolist():
+        low, high = usual.get(column, (0, 0))
+        if len(rows := wild_rows(values[:, column], high - low, has_holidays)):
+            values = values.copy() if values is whole.values else values
+            values[rows, column] = np.nan
+    if values is whole.values:
+        return whole
+    rows, columns = np.nonzero(np.isnan(values) & ~np.isnan(table.values))
+    cells = zip((table.names[column] for column in columns), whole.values[rows, columns], rows.tolist(), strict=True)
+    report_bad_cells(cells, table.where)
+    return replace(whole, values=values, with_outliers=whole)
+
+
+def _without_codes(values: np.ndarray, is_measured: np.ndarray, usual: dict[int, tuple[float, float]]) -> np.ndarray:
+    """The array itself if it has none. A code that one column shows is looked for in the others, on less evidence."""
+    ends = zip(np.fmin.reduce(values, axis=0).tolist(), np.fmax.reduce(values, axis=0).tolist(), strict=True)
+    columns = [column for column, pair in enumerate(ends) if is_measured[column] and any(map(looks_like_code, pair))]
+    found = {column: code_rows(values[:, column], usual.get(column)) for column in columns}
+    known = {code for column, rows in found.items() for code in np.unique(values[rows, column]).tolist()}
+    if not known:
+        return values
+    values = values.copy()
+    for column in columns:
+        values[code_rows(values[:, column], usual.get(column), {code for code in known if code <= -99}), column] = (
+            np.nan
+        )
+    return values
 
 
 def wild_rows(column: np.ndarray, least_range: float = 0.0, has_holidays: bool = False) -> np.ndarray:
@@ -83,21 +108,27 @@ def _ranges_outside(values: np.ndarray, low: float, high: float, least_range: fl
     return np.maximum(values - high, low - values) / width
 
 
-def _suspects(values: np.ndarray) -> list[int]:
-    """The columns in which a single step crosses much of the range, as that to a wild reading does, or gaps hide it."""
+def _could_be_wild(values: np.ndarray) -> np.ndarray:
+    """By column, whether a step crosses much of the range, as that to a wild reading does, or gaps hide it."""
     jump = np.abs(np.diff(values, axis=0)).max(axis=0, initial=0)
-    width = np.fmax.reduce(values, axis=0) - np.fmin.reduce(values, axis=0)
-    return np.flatnonzero(~(jump <= width / 3)).tolist()
+    return ~(jump <= (np.fmax.reduce(values, axis=0) - np.fmin.reduce(values, axis=0)) / 3)
 
 
-def _report(table: Table, cells: list[tuple[int, int]]) -> None:
-    def name(row: int, column: int) -> str:
-        when = f"row {row + 1}" if table.times is None else table.times[row]
-        return f"{table.names[column]!r} is {table.values[row, column]:.10g} at {when}"
-
-    more = f"; and {len(cells) - MOST_NAMED:,} earlier ones" if len(cells) > MOST_NAMED else ""
-    log.warning(
-        "Far outside its column's range, so the forecast takes it as missing: "
-        f"{'; '.join(name(*cell) for cell in cells[:MOST_NAMED])}{more}. "
-        f"If such readings are real, give {option('Reading.outliers', 'keep')}."
-    )
+def report_bad_cells(cells: Iterable[tuple[str, float, int]], where: Callable[[str, int], str]) -> None:
+    """Each is a column's name, a value and a row. Of those with the same value, the last is shown, and the count."""
+    by_value: dict[float, list[tuple[int, str]]] = defaultdict(list)
+    for name, value, row in cells:
+        by_value[value].append((row, name))
+    parts = []
+    for value in sorted(by_value, key=lambda value: max(by_value[value]), reverse=True)[:MOST_NAMED]:
+        row, name = max(by_value[value])
+        others = len(by_value[value]) - 1
+        parts.append(
+            f"{name!r} is {value:.10g} on {where(name, row)}" + (f", as {others:,} more cells are" * bool(others))
+        )
+    if parts:
+        more = f"; and {len(by_value) - MOST_NAMED:,} other values" if len(by_value) > MOST_NAMED else ""
+        log.warning(
+            f"Far outside their column's range, and so taken as missing: {'; '.join(parts)}{more}. "
+            f"If such readings are real, give {option('Reading.outliers', 'keep')}."
+        )

@@ -13,6 +13,7 @@ from inverter.data.calendar import zone_of
 from inverter.data.labels import Labels, renumbered, report_unseen, require_numbers, with_new_labels
 from inverter.data.names import match_names, name_key, natural_key, quoted, require_names
 from inverter.data.roles import Role, assign_series
+from inverter.data.scales import NO_SCALE, column_statistics
 from inverter.data.split import Split
 from inverter.data.table import ColumnKey, Table
 from inverter.errors import InverterError, option
@@ -20,7 +21,6 @@ from inverter.errors import InverterError, option
 log = logging.getLogger("inverter")
 
 UNSEEN = 0  # the id of any name that the model was not trained on
-NO_SCALE = 1.0  # stands in for the scale of a column that has never moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,7 @@ class Schema:
     keys: Mapping[str, ColumnKey] = field(default_factory=dict)  # by name, for the columns that belong to a series
     labels: Labels = field(default_factory=dict)
     dropped: tuple[str, ...] = ()  # the columns and measures that were known in advance and didn't help
+    closed: tuple[int, ...] = ()  # the minutes of the week that get no rows, as in Table
 
     @classmethod
     def empty(cls) -> "Schema":
@@ -163,7 +164,7 @@ class Schema:
         if stray := [name for name in unseen if name_key(name) in own_roles]:
             raise InverterError(
                 f"Each series has its own {quoted(stray)}, and this table doesn't show whose that is. "
-                "If it holds one series of a long table, pass the others too, or name its id column 'unique_id'."
+                f"Add the column that names the series, and give it with {option('Reading.id')}."
             )
         if not self.is_target[ids].any():
             wanted = self.targets or sorted(set(self.names) - set(self.known))
@@ -205,7 +206,8 @@ class Schema:
             never_negative=never_negative,
             step=self.step or table.step,
             spacing=self.spacing or table.spacing,
-            zone=self.zone or zone_of(table.times),
+            zone=self.zone or (table.source and table.source.zone) or zone_of(table.times),
+            closed=self.closed if self.names else table.closed,
             keys={**self.keys, **{name: table.keys[name] for name in added if name in table.keys}},
             labels={**self.labels, **labels},
         )
@@ -265,32 +267,6 @@ class Schema:
         others = [name for name in self.names if name not in self.keys or not group]
         alike = [name for name in others if name_key(name).endswith(f" {measure}")]
         return group + alike if len(group + alike) > 1 else group
-
-
-def column_statistics(values: np.ndarray, *ends: int) -> tuple[np.ndarray, np.ndarray]:
-    """Mean and standard deviation of the rows before the first of `ends`.
-
-    A column that is empty or constant there takes its scale from the first later end that gives one, or NO_SCALE.
-    """
-    mean, scale = _statistics(values[: ends[0]])
-    for end in ends[1:]:
-        lacking = ~(scale > 0)
-        later_mean, later_scale = _statistics(values[:end, lacking])
-        mean[lacking] = np.where(np.isnan(mean[lacking]), later_mean, mean[lacking])
-        scale[lacking] = later_scale
-    return np.nan_to_num(mean), np.where(scale > 0, scale, NO_SCALE)
-
-
-def _statistics(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    observed = ~np.isnan(values)
-    count = np.maximum(observed.sum(axis=0), 1)
-    # Measured from one of its own values, a constant column is exactly zero, and a large offset costs no digits.
-    anchor = np.fmax.reduce(values, axis=0, initial=np.nan)
-    centred = values - anchor
-    offset = centred.sum(axis=0, where=observed) / count
-    centred -= offset
-    variance = np.square(centred, out=centred).sum(axis=0, where=observed) / count
-    return anchor + offset, np.sqrt(variance)
 
 
 def _are_positions(names: Sequence[str]) -> bool:

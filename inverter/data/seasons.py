@@ -1,10 +1,11 @@
 """The lengths of a table's seasons, from its step and from its values."""
 
 import numpy as np
+import pandas as pd
 
 from inverter.data.calendar import DAY, HOUR, WEEK, YEAR, step_seconds
 from inverter.data.steps import describe_step
-from inverter.data.table import Table
+from inverter.data.table import Table, minute_of_week
 
 MOST_COLUMNS, MOST_ROWS = 64, 8192  # a sample of this size shows a season as well as the whole table
 FEWEST_REPEATS = 3
@@ -24,6 +25,8 @@ def find_seasons(table: Table, rows: int) -> tuple[float, ...]:
     (17.0,)
     """
     of_calendar = () if table.times is None or table.step is None else calendar_seasons(table.step)
+    if table.closed and table.times is not None and table.step is not None:
+        of_calendar = _open_seasons(table.times[0], table.step, table.closed)
     series = _sample(table, rows)
     if not of_calendar:
         return _seasons_in(series, PLAIN)
@@ -47,6 +50,15 @@ def calendar_seasons(step: str) -> tuple[float, ...]:
     if "business day" in describe_step(step):
         return tuple(float(round(period)) for period in periods)
     return tuple(365.25 if period == 365.24 else period for period in periods)
+
+
+def _open_seasons(start: pd.Timestamp, step: str, closed: tuple[int, ...]) -> tuple[float, ...]:
+    """The same where some hours or days have no rows. The day is a season only if all days are equally long."""
+    week = pd.date_range(start.tz_localize(None), periods=round(WEEK / step_seconds(step)), freq=step)
+    minutes = minute_of_week(week)
+    days = np.unique(minutes[~np.isin(minutes, closed)] // 1440, return_counts=True)[1]
+    periods = [days[0] if np.ptp(days) == 0 else 0, days.sum(), round(days.sum() * YEAR / WEEK, 2)]
+    return tuple(dict.fromkeys(float(period) for period in periods if period >= 2))[:2]
 
 
 def _is_harmonic(period: float, seasons: tuple[float, ...]) -> bool:

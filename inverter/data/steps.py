@@ -1,14 +1,16 @@
 """The step between rows: finding it, naming it and comparing it with a model's."""
 
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from pandas import offsets
 from pandas.tseries.frequencies import to_offset
 
 from inverter.data.table import Table
-from inverter.errors import InverterError
+from inverter.errors import InverterError, option
 
 SECOND = 1_000_000  # steps are counted in microseconds
 DAY = 86_400 * SECOND
@@ -20,6 +22,38 @@ _ROUND_STEPS = np.array(
     + [count * _UNITS[unit] for unit in ("second", "minute") for count in (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 30)]
     + [count * _UNITS["hour"] for count in (1, 2, 3, 4, 6, 8, 12, 24, 48, 168, 336)]
 )
+_STEP_WORDS = {
+    "ms": "ms milliseconds",
+    "s": "s sec secs seconds",
+    "min": "m min mins minutes",
+    "h": "h hr hrs hours hourly",
+    "D": "d days daily",
+    "B": "b",
+    "W-MON": "w weeks weekly",
+    "MS": "mo months monthly",
+    "QS-JAN": "q qs qe quarters quarterly",
+    "YS-JAN": "y ys ye years yearly",
+}
+
+
+def parse_step(text: str) -> str:
+    """The pandas frequency for a step as people write it. A week starts on Monday.
+
+    >>> parse_step("15 min"), parse_step("1d"), parse_step("week"), parse_step("MS")
+    ('15min', 'D', 'W-MON', 'MS')
+    """
+    found = re.fullmatch(r"\s*([1-9]\d{0,3})? ?([a-zA-Z]+)\s*", text)
+    count, word = found.groups("1") if found else ("", "?")
+    word = "mo" if word in ("M", "MS", "ME") else word.lower()  # as pandas writes a month
+    for unit, words in _STEP_WORDS.items():
+        if word in words.split() or (len(word) > 2 and f"{word}s" in words.split()):
+            return unit if count == "1" else count + unit
+    raise InverterError(f"{option('Reading.step')} must be one such as 15min, 1h, 1D, week or month, got {text!r}.")
+
+
+def ticks_of(times: pd.Index | pd.Series) -> np.ndarray:
+    """Microseconds since 1970."""
+    return pd.DatetimeIndex(times).to_numpy("datetime64[us]").astype(np.int64)
 
 
 def find_step(gaps: np.ndarray) -> int | None:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from inverter.data.calendar import step_seconds, wall_clock
-from inverter.data.schema import UNSEEN, Schema, column_statistics
+from inverter.data.scales import column_statistics
+from inverter.data.schema import UNSEEN, Schema
 from inverter.data.split import Split
 from inverter.data.steps import require_step
 from inverter.data.table import Table

@@ -14,9 +14,9 @@ log = logging.getLogger("inverter")
 
 
 def forecast_origin(windows: Windows) -> int:
-    """The first row to forecast: past the end or, with known covariates, the row after the last target value."""
+    """The first row to forecast: the one after the last value or, with known covariates, the last target value."""
     has_plan = windows.schema.known or windows.schema.dropped
-    origin = _origin_of_plan(windows) if has_plan else windows.rows
+    origin = _origin_of_plan(windows) if has_plan else windows.rows - windows.table.empty_tail
     _check_lookback(windows, origin)
     if windows.schema.known:
         _check_plan(windows, origin)

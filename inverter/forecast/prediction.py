@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from inverter.data.clock import shown_steps
 from inverter.data.windows import Batch, Windows
 from inverter.errors import InverterError, option, require_count
 from inverter.forecast.column_model import ColumnModel
@@ -123,18 +124,20 @@ def quantile_name(name: str, quantile: float) -> str:
     return f"{name}-q{100 * quantile:g}"
 
 
-def forecast_frame(prediction: Prediction, windows: Windows, origin: int, shown: Uncertainty) -> pd.DataFrame:
+def forecast_frame(
+    prediction: Prediction, windows: Windows, origin: int, shown: Uncertainty, steps: int
+) -> pd.DataFrame:
     """The prediction of the one window at `origin`: times by targets, and then each target's bounds and quantiles."""
-    times = windows.table.index(origin, origin + windows.horizon)
+    times, places = shown_steps(windows.table, origin, windows.horizon)
     targets, columns = windows.targets, shown.columns
 
     def by_target(values: Tensor) -> pd.DataFrame:
-        return pd.DataFrame(values[0].cpu().numpy(), times, windows.names)[targets]
+        return pd.DataFrame(values[0].cpu().numpy()[places[:steps]], times[:steps], windows.names)[targets]
 
     mean = by_target(prediction.mean)
     if not columns:
         return mean
     quantiles = [by_target(prediction.quantiles[quantile]) for quantile in columns.values()]
-    side_by_side = np.stack(quantiles, axis=-1).reshape(len(times), -1)
+    side_by_side = np.stack(quantiles, axis=-1).reshape(steps, -1)
     labels = [name + ending for name in targets for ending in columns]
-    return pd.concat([mean, pd.DataFrame(side_by_side, times, labels)], axis=1)
+    return pd.concat([mean, pd.DataFrame(side_by_side, mean.index, labels)], axis=1)

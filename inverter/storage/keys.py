@@ -37,7 +37,10 @@ ARCHITECTURE = (
     *("lookback", "horizon", "dim", "heads", "depth"),
     *("ff_dim", "dropout", "patch", "normalize", "linear_path", "order", "residual", "feedforward"),
 )
-READING = ("time", "missing", "separator", "decimal", "encoding", "header", "date_order", "sheet", "keep", "outliers")
+READING = (
+    *("time", "missing", "separator", "decimal", "encoding", "header", "date_order", "sheet", "keep", "outliers"),
+    *("id", "drop", "time_format", "timezone", "time_across", "step", "aggregate", "gaps", "unit"),
+)
 TRAINING = (
     *("split", "target", "known", "epochs", "max_batches", "batch_size", "learning_rate", "loss"),
     *("variate_share", "identities", "calendar", "seed", "accelerator", "devices", "precision", "compile", "progress"),
@@ -87,6 +90,7 @@ def to_contents(fitted: Fitted) -> Contents:
             "series": {name: [key.series, key.measure] for name, key in schema.keys.items()},
             "labels": dict(schema.labels),
             "dropped": schema.dropped,
+            "closed": schema.closed,
         },
         "calendar": network.calendar and _write_calendar(network.calendar),
         "seasons": fitted.seasons,
@@ -143,6 +147,7 @@ def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
         keys={name: ColumnKey(series, measure) for name, (series, measure) in metadata["schema"]["series"].items()},
         labels={measure: tuple(labels) for measure, labels in metadata["schema"]["labels"].items()},
         dropped=tuple(metadata["schema"]["dropped"]),
+        closed=tuple(metadata["schema"]["closed"]),
         never_negative=tensors["schema.never_negative"].numpy(),
     )
     seasons = tuple(map(float, metadata["seasons"]))

@@ -10,6 +10,10 @@ import torch
 from inverter.storage.keys import Contents, Json, Tensors
 
 FORMAT_VERSION = 2
+_READING_OF_FORMAT_1 = {
+    **dict.fromkeys(("id", "drop", "time_format", "timezone", "time_across", "step", "aggregate", "unit")),
+    **{"outliers": "keep", "gaps": "missing"},
+}
 
 
 def migrate(contents: Contents) -> Contents:
@@ -35,6 +39,7 @@ def _from_format_1(old: Contents) -> Contents:
             "series": {},
             "labels": {},
             "dropped": [],
+            "closed": [],
         },
         "effects": _effects_of_format_1(len(columns["known"])),
         "calendar": calendar and dict(zip(("name", "seconds", "slots"), calendar, strict=True)),
@@ -42,7 +47,7 @@ def _from_format_1(old: Contents) -> Contents:
         "prior": None,
         "context": old.metadata["architecture"]["lookback"],
         "span": _span_of_format_1(span) | {"chosen": False, "fingerprint": None},
-        "reading": old.metadata["reading"] | {"outliers": "keep"},
+        "reading": old.metadata["reading"] | _READING_OF_FORMAT_1,
         "training": None,
         "history": [{"mse": mse, "windows": windows} for mse, windows in old.metadata["history"]],
         "baselines": {"seasonal_period": old.metadata["seasonal_period"]},

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from inverter.data import Reading, Table, read_table
-from inverter.data.outliers import without_outliers
+from inverter.data.rereading import carry_over, ready_for_model
 from inverter.data.schema import UNSEEN, Schema
 from inverter.data.seasons import find_seasons
 from inverter.data.span import Span
@@ -51,8 +51,8 @@ def prepare(
         raise InverterError(f"prepare takes a model from invert(), or forecaster.fitted, got {type(start).__name__}.")
     reading = reading or Reading()
     table = read_table(table, reading)  # a Table comes back as it is
-    if reading.outliers != "keep":
-        table = without_outliers(table, start.schema if isinstance(start, Fitted) else None)
+    reading = carry_over(Reading(id=table.settled.get("id", ()), unit=table.settled.get("unit", ())), reading)
+    table = ready_for_model(table, reading.keeping(training.known), start.schema if isinstance(start, Fitted) else None)
     if isinstance(start, Fitted):
         fitted, windows = _prepare_training_on(start, table, training, reading)
     else:

@@ -6,6 +6,7 @@ import lzma
 import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -61,6 +62,11 @@ SAME = {
     "xz": lzma.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "zip": zipped("a.csv", "__MACOSX/._a.csv"),
+    "time across": FRAME.T.rename_axis(columns=None).to_csv(),
+    "json lines": FRAME.reset_index().to_json(orient="records", lines=True, date_format="iso"),
+    "json": FRAME.reset_index().to_json(orient="records", date_format="iso", indent=2),
+    "no last line end": CLEAN.rstrip(),
+    "all quoted, no last line end": FRAME.to_csv(quoting=1).rstrip(),
     "parquet": FRAME.to_parquet(),
     "xlsx": workbook(notes=pd.DataFrame({"note": ["see", "data"]}), data=FRAME),
 }
@@ -69,7 +75,8 @@ SAME = {
 @pytest.mark.parametrize("form", SAME)
 def test_a_file_as_people_save_it_gives_the_clean_result(read, form):
     table = read(SAME[form])
-    assert (table.names, table.step, table.time_name) == (("a", "b"), "D", "date")
+    assert (table.names, table.step) == (("a", "b"), "D")
+    assert table.time_name == ("time" if form == "time across" else "date")
     assert list(table.times) == list(DAYS)
     np.testing.assert_array_equal(table.values, VALUES)
 
@@ -84,11 +91,65 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, form):
         ("cp949", ("매출", "b")),
         ("cp932", ("気温", "電力使用量")),
         ("cp949", ("기온", "전력 사용량")),
+        ("cp1251", ("Продажи", "Цена")),
+        ("gbk", ("温度", "销售额")),
         ("utf-8", ("Bië Nômä-Biçgôdé", "\u2212")),
     ],
 )
-def test_names_survive_their_encoding(read, encoding, names):
+def test_names_survive_their_encoding_and_a_guess_shows_them(read, caplog, encoding, names):
     assert read(f"date,{','.join(names)}\n{BODY}".encode(encoding)).names == names
+    assert (repr(names[0]) in caplog.text and "Reading(encoding=" in caplog.text) == (encoding != "utf-8")
+
+
+def test_a_first_accent_far_down_is_still_utf_8(read):
+    rows = "".join(
+        f"{day:%F %T},Paris and its surroundings,1.5\n" for day in pd.date_range("2020", periods=9000, freq="h")
+    )
+    assert read(f"date,town,a\n{rows}2020-01-01 00:00:00,Orléans,2\n", id="town").names[1] == "Orléans"
+
+
+def test_standard_input_is_read(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode()))))
+    np.testing.assert_array_equal(read_table("-").values, VALUES)
+
+
+@pytest.mark.parametrize("broken", ["2024-01-16,-4", "2024-01-16", "2024-01-1"])
+@pytest.mark.parametrize("joined", [False, True], ids=["wide", "long"])
+def test_a_short_row_is_a_gap_and_is_named(read, caplog, broken, joined):
+    text = CLEAN.replace("2024-01-16,1500.75,-4", broken)
+    if joined:
+        text = text.replace("\n", ",x\n").replace(f"{broken},x", broken) + BODY.replace("\n", ",y\n")
+    expected = np.where(np.arange(6)[:, None] == 3, np.nan, VALUES)
+    np.testing.assert_array_equal(read(text).values[:, :2], expected)
+    assert "first on line 5" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("last", "is_cut"), [("10", True), ('"10', True), ("1012", False), ("999", False), ("0", False)]
+)
+def test_a_last_line_without_an_end_is_left_out_only_if_it_looks_cut(read, last, is_cut):
+    rows = "".join(f"2024-01-{day:02},5.5,101{day % 3}.25\n" for day in range(1, 10))
+    assert np.isnan(read(f"date,a,b\n{rows}2024-01-10,5.5,{last}", outliers="keep").values[-1]).all() == is_cut
+
+
+def test_an_unclosed_quote_in_a_last_text_column_swallows_no_rows(read):
+    with pytest.raises(InverterError, match="unclosed quote on line 3"):
+        read('a,note\n1,x\n2,"y\n3,z\n4,z\n')
+
+
+def test_sheets_with_the_same_columns_are_joined_on_request(read):
+    with pytest.raises(InverterError, match=r"Reading\(sheet='all'\)"):
+        read(workbook(north=FRAME[["a"]], south=FRAME[["a"]] + 1))
+    assert read(workbook(north=FRAME[["a"]], south=FRAME[["a"]] + 1), sheet="all").names == ("north", "south")
+    np.testing.assert_array_equal(read(workbook(late=FRAME[3:], early=FRAME[:3]), sheet="all").values, VALUES)
+
+
+@pytest.mark.parametrize("cell", ["XFD3", "XFD6", "Z900000", "XFD1048576"])
+def test_a_stray_far_cell_changes_nothing(read, cell):
+    book, content = openpyxl.load_workbook(io.BytesIO(workbook(data=FRAME))), io.BytesIO()
+    book["data"][cell] = "x"
+    book.save(content)
+    np.testing.assert_array_equal(read(content.getvalue()).values, VALUES)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +210,8 @@ REFUSED = {
     "is empty": b"",
     "no rows of data": "date,a,b\n",
     "not a text, Parquet or xlsx": bytes(range(256)) * 4,
-    "JSON": '[{"a": 1}]',
+    "nor JSON with an object for each row": "[[1, 2], [3, 4]]",
+    "JSON from line 2": '{"a": 1}\n{"a": 2\n{"a": 3}\n',
     "cut short": gzip.compress(CLEAN.encode())[:-12],
     "damaged": FRAME.to_parquet()[:-20],
     "not one table": zipped("a.csv", "b.csv"),
@@ -157,7 +219,6 @@ REFUSED = {
     "more cells on line 302 ": "a,b\n" + "1,2\n" * 300 + "1,2,5\n",
     "unclosed quote": CLEAN.replace(",900", ',"900'),
     "NUL": CLEAN.replace("900", "9\x0000"),
-    "Transpose": FRAME.T.to_csv(),
     "No column holds numbers": "name,town\nAda,Leeds\nBo,York\n",
 }
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from inverter import InverterError
-from inverter.data import read_table
+from inverter.data import Reading, read_table
 
 DAYS = pd.date_range("2024-01-01", periods=6)
 WIDE = pd.DataFrame({"north": [1.0, 4, 2, 8, 5, 7], "NA": [3.0, 1, 4, 1, 5, 9]}, DAYS.rename("ds"))
@@ -49,7 +49,7 @@ def test_spellings_of_an_id_are_one_series_unless_they_meet():
 
 
 def test_series_without_an_id_are_not_averaged():
-    with pytest.raises(InverterError, match="unique_id"):
+    with pytest.raises(InverterError, match=r"Reading\(id="):
         read_table(long().drop(columns="unique_id"))
 
 
@@ -60,3 +60,64 @@ def test_a_text_column_beside_repeated_rows_is_no_id():
 
 def test_an_id_that_changes_now_and_then_leaves_the_table_wide():
     assert read_table(WIDE.assign(product=["x"] * 3 + ["y"] * 3)).names == ("north", "NA")
+
+
+def grid(stores=10, items=50, days=20):
+    index = pd.MultiIndex.from_product([pd.date_range("2024-01-01", periods=days), range(stores), range(items)])
+    counts = np.random.default_rng(0).poisson(20, (len(index), 2))
+    return pd.DataFrame(counts, index, ["sold", "returned"]).rename_axis(["date", "a", "b"]).reset_index()
+
+
+@pytest.mark.parametrize("names", [("store", "item"), ("x", "y"), ("Filiale", "Artikel")])
+@pytest.mark.parametrize("as_text", [False, True])
+def test_ids_are_whatever_makes_the_rows_unique_in_any_order(names, as_text):
+    frame = grid().rename(columns=dict(zip("ab", names, strict=True)))
+    if as_text:
+        frame[names[0]] = "s" + frame[names[0]].astype(str)
+    shuffled = frame.sample(frac=1, random_state=0)[["sold", names[0], "returned", "date", names[1]]]
+    table = read_table(shuffled)
+    assert table.values.shape == (20, 1000)
+    column = table.names.index(f"{'s' * as_text}3 7 sold")
+    np.testing.assert_array_equal(table.values[:, column], frame["sold"][3 * 50 + 7 :: 500])
+
+
+def test_a_series_that_has_just_started_is_not_merged_with_another():
+    old = pd.DataFrame({"date": pd.date_range("2022-01-01", periods=700), "item": "old", "y": 5.5})
+    assert read_table(pd.concat([old, old[-5:].assign(item="new", y=9.5)])).names == ("old", "new")
+
+
+def test_measured_numbers_that_happen_to_differ_are_no_ids():
+    frame = grid(2, 1, 300).drop(columns=["a", "b"])
+    frame.loc[::2, "sold"] += 100
+    with pytest.raises(InverterError, match="several rows"):
+        read_table(frame)
+
+
+def test_the_hours_of_a_day_under_an_unknown_name_are_asked_about():
+    frame = grid(1, 24).drop(columns="a")
+    with pytest.raises(InverterError, match=r"Reading\(time='date,b'\), or give Reading\(id='b'\)"):
+        read_table(frame)
+    assert read_table(frame, Reading(time="date,b")).values.shape == (480, 2)
+    assert read_table(frame, Reading(id="b")).values.shape == (20, 48)
+
+
+def test_columns_can_be_named_as_ids_or_dropped():
+    frame = grid(2, 3)
+    assert read_table(frame, Reading(id=("b", "a"), drop="returned")).names[:3] == ("0 0", "1 0", "2 0")
+    totals = read_table(frame, Reading(id="a", drop="b,returned", aggregate="sum"))
+    np.testing.assert_array_equal(totals.values, frame.pivot_table("sold", "date", "a", "sum"))
+
+
+def test_series_without_times_are_asked_about_and_then_end_together():
+    frame = long("sensor").drop(columns="ds")[2:]
+    with pytest.raises(InverterError, match=r"Reading\(id='sensor'\)"):
+        read_table(frame)
+    np.testing.assert_array_equal(read_table(frame, Reading(id="sensor")).values[2:], WIDE[2:])
+
+
+def test_columns_that_repeat_the_date_are_left_out_unless_kept(read):
+    days = pd.date_range("2023-12-01", periods=90)
+    parts = {"Year": days.year, "dow": (days.day_of_week + 1) % 7, "m": days.month, "key": days.strftime("%Y%m%d")}
+    frame = pd.DataFrame({"y": np.sin(range(90)), "day": np.arange(90) % 9, **parts}, days.rename("date"))
+    assert read(frame.to_csv()).names == ("y", "day")
+    assert read(frame.to_csv(), keep="dow").names == ("y", "day", "dow")

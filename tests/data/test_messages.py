@@ -25,8 +25,15 @@ TABLE = "date,a\n2024-01-01,1\n2024-01-02,2\n"
         (TABLE, {"separator": "::"}, "Reading(separator=...) must be", "--separator must be"),
         (TABLE, {"header": -1}, "Reading(header=...) must be", "--header must be"),
         (TABLE, {"date_order": "dym"}, "Reading(date_order=...) must be", "--date-order must be"),
+        (TABLE, {"step": "often"}, "Reading(step=...) must be", "--step must be"),
+        (TABLE, {"timezone": "Mars/Olympus"}, "Reading(timezone=...) must be", "--timezone must be"),
+        (TABLE, {"aggregate": "most"}, "Reading(aggregate=...) must be", "--aggregate must be"),
+        (TABLE, {"id": "shop"}, "Reading(id=...) names 'shop'", "--id names 'shop'"),
+        (TABLE, {"drop": "b"}, "Reading(drop=...) names 'b'", "--drop names 'b'"),
+        (TABLE, {"time_format": "%Y %Q"}, "Reading(time_format=...) is no", "--time-format is no"),
+        (TABLE, {"time_across": True}, "Reading(time_across=True) needs", "--time-across needs"),
     ],
-    ids=["one time", "day or month", "mark", "stray word", "binary", "no column", "separator", "header", "order"],
+    ids=lambda value: value if isinstance(value, str) and value.startswith("--") else "",
 )
 def test_an_error_names_an_argument_or_a_flag(read, content, options, argument, flag):
     with pytest.raises(InverterError, match=re.escape(argument)):
@@ -41,8 +48,8 @@ def test_a_warning_names_an_argument_or_a_flag(read, caplog):
     with naming_flags():
         read(numbered)
     assert caplog.messages == [
-        "Column 'No' numbers the rows and is left out. Forecast it with Reading(keep='No').",
-        "Column 'No' numbers the rows and is left out. Forecast it with --keep No.",
+        "Left out, for numbering the rows: 'No'. To use one, give Reading(keep='No').",
+        "Left out, for numbering the rows: 'No'. To use one, give --keep No.",
     ]
 
 

@@ -32,7 +32,7 @@ def test_one_stray_mark_does_not_rescale_a_column(lines, separator, usual, stray
         lines(f"date{separator}rate", *rows)
 
 
-@pytest.mark.parametrize("form", ["%b %d", "%b-%d", "%d-%b", "%d. März %Y", "%m-%d %H:%M"])
+@pytest.mark.parametrize("form", ["%b %d", "%b-%d", "%d-%b", "%m-%d %H:%M"])
 def test_dates_that_cannot_be_read_are_refused_unless_time_is_ignored(lines, form):
     rows = ["date,load", *(f"{day:{form}},{row}.5" for row, day in enumerate(DAYS))]
     with pytest.raises(InverterError, match=r"Reading\(time='none'\)"):
@@ -43,8 +43,12 @@ def test_dates_that_cannot_be_read_are_refused_unless_time_is_ignored(lines, for
 @pytest.mark.parametrize(("name", "form"), [("date", "%Y.%m"), ("week", "%G%V")])
 def test_a_year_joined_to_a_period_is_not_taken_for_a_count_with_gaps(lines, name, form):
     times = MONTHS if name == "date" else pd.date_range("2020-01-06", periods=120, freq="7D")
-    with pytest.raises(InverterError, match="a year and a period"):
-        lines(f"{name},load", *(f"{time:{form}},1.5" for time in times))
+    rows = [f"{name},load", *(f"{time:{form}},1.5" for time in times)]
+    with pytest.raises(InverterError, match=f"a year and a period.*time_format='{form}'"):
+        lines(*rows)
+    assert list(lines(*rows, time_format=form).times) == list(times)
+    frame = pd.DataFrame({name: times.strftime(form).astype(float), "load": 1.5})
+    assert list(read_table(frame, Reading(time_format=form)).times) == list(times)
 
 
 def test_a_weekday_after_the_date_is_passed_over(lines):

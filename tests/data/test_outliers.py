@@ -2,8 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from inverter.data import read_table
-from inverter.data.outliers import without_outliers
+from inverter.data import Reading, read_table
 
 STEPS = np.arange(600)
 CYCLE = 1000 + 300 * np.sin(STEPS / 4)
@@ -19,7 +18,7 @@ def changed(column, rows, value):
 
 def hidden_rows(column, step="h"):
     table = read_table(pd.Series(column, pd.date_range("2020-01-01", periods=len(column), freq=step)))
-    return np.flatnonzero(np.isnan(without_outliers(table).values[:, 0]) & ~np.isnan(column)).tolist()
+    return np.flatnonzero(np.isnan(table.values[:, 0]) & ~np.isnan(column)).tolist()
 
 
 @pytest.mark.parametrize("rows", [[0], [300], [599], [40, 42, 500]], ids=str)
@@ -34,10 +33,43 @@ def test_wild_readings_of_different_sizes_and_a_dropout_to_zero_are_all_found():
     assert hidden_rows(changed(STEADY, [5, 90, 400], [1e9, 9999, 0])) == [5, 90, 400]
 
 
+@pytest.mark.parametrize("code", [-9999, -999.9, -200, -32768, 9999, 65535, 999.9, 9.96921e36, -1e30, -127])
+@pytest.mark.parametrize("rows", [[0], [599], [597, 598, 599], list(range(100, 500)), list(range(0, 600, 24))], ids=len)
+def test_a_code_counts_as_missing_however_often_and_wherever_it_stands(code, rows):
+    for dtype in (np.float64, np.float32):
+        assert hidden_rows(changed(20 + 4 * np.sin(STEPS / 4), rows, code).astype(dtype)) == rows
+
+
+def test_two_codes_in_a_wide_column_a_short_one_and_a_dead_one_are_found():
+    skewed = np.random.default_rng(0).lognormal(5, 1.5, 600)
+    assert hidden_rows(changed(changed(skewed, [3, 4, 5], -200), [9], -999)) == [3, 4, 5, 9]
+    assert hidden_rows(np.array([5, -9999, 6.0])) == [1]
+    frame = pd.DataFrame({"a": changed(CYCLE, [1, 2, 3], -200), "dead": -200.0, "once": changed(skewed, 7, -200)})
+    assert np.isnan(read_table(frame).values).sum(axis=0).tolist() == [3, 600, 1]
+
+
+def test_a_code_is_found_in_its_own_series_and_before_rows_are_merged(read, caplog):
+    times = pd.date_range("2024-01-01", periods=600, freq="10min")
+    wide = pd.DataFrame({"temp": changed(CYCLE / 50, [8, 9], 999), "pressure": STEADY}, times.rename("time"))
+    text = wide.reset_index().melt("time", var_name="sensor").to_csv(index=False)
+    for options in ({}, {"step": "1h", "aggregate": "mean"}):
+        caplog.clear()
+        assert np.nanmax(read(text, **options).values[:, 0]) < 27
+        assert "is 999 on line 11" in caplog.text
+    assert read_table(wide, Reading(step="1h", aggregate="max", outliers="keep")).values[1, 0] == 999
+
+
 @pytest.mark.parametrize(
     ("column", "step"),
     [
         pytest.param(changed(STEADY, [100, 465], [5000, 0]), "D", id="a holiday"),
+        pytest.param(changed(SPARSE, 300, 99), "D", id="an order of 99"),
+        pytest.param(changed(np.full(600, 999.0), slice(0, 90), [799, 899, 499] * 30), "D", id="a price"),
+        pytest.param(changed(np.zeros(600), slice(200, None), 99.99), "D", id="a price once on sale"),
+        pytest.param(changed(np.round(CYCLE), [7, 300], -150), "D", id="two days of returns"),
+        pytest.param(np.sign(np.sin(STEPS / 9)) * 200, "h", id="a battery"),
+        pytest.param(np.round(-CYCLE), "h", id="debits"),
+        pytest.param(1e24 * CYCLE, "h", id="atoms"),
         pytest.param(changed(SPARSE, 300, 60), "D", id="a bulk order"),
         pytest.param(changed(np.zeros(600), 300, 500), "D", id="the only order"),
         pytest.param(changed(np.zeros(60), [43, 45, 46, 50], [161, 0.003, 0.001, 31]), "MS", id="a first discount"),
@@ -51,7 +83,9 @@ def test_real_extremes_stay(column, step):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["epf_be", "epf_de", "epf_fr", "epf_np", "epf_pjm", "carparts", "nn5_daily"])
+@pytest.mark.parametrize(
+    "name", ["epf_be", "epf_de", "epf_fr", "epf_np", "epf_pjm", "carparts", "nn5_daily", "hospital"]
+)
 def test_no_cell_of_a_real_table_with_spikes_is_changed(real_data, name):
     table = read_table(real_data / f"{name}.csv.xz")
-    assert without_outliers(table) is table
+    assert table.with_outliers is None

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from babel.dates import format_date
 
 from inverter import InverterError
 from inverter.data import Reading, read_table
@@ -39,6 +40,26 @@ def csv_of(header, cells):
         (HOURS, "date;time", "%Y%m%d;%H%M"),
         (HOURS, "Year;Month;Day;Hour", "%Y;%m;%d;%H"),
         (HOURS, "YEAR;DOY;HR", "%Y;%j;%H"),
+        (HOURS, "when", "%a %b %d %H:%M:%S %Y"),
+        (HOURS, "when", "%Y년 %m월 %d일 %H시"),
+        (HOURS, "when", "%Y-%m-%d-%H-%M-%S"),
+        (HOURS, "when", "%d.%m.%Y %H:%M Uhr"),
+        (HOURS, "when", "%Y-%m-%d %H:%M-%H:59"),
+        (HOURS, "when", "%Y-%m-%d %H:%M - %H:59"),
+        (HOURS, "when", "%Y-%m-%d - %H:%M"),
+        (HOURS, "when", "%B %d, %Y at %I%p"),
+        (HOURS, "date;interval", "%Y-%m-%d;%H:%M - %H:59"),
+        (HOURS, "date;when", "%Y-%m-%d;%Hh%M"),
+        (HOURS, "date;when", "%Y-%m-%d;%I %p"),
+        (HOURS, "date;hour beginning", "%Y-%m-%d;%H"),
+        (DAYS, "when", "%Y-%m-%d to 2030-12-31"),
+        (DAYS, "when", "%A, %dth of %B %Y"),
+        (DAYS[::7], "when", "KW %V/%G"),
+        (DAYS[::7], "year;week", "%G;W%V"),
+        (MONTHS, "Monat", "%m.%Y"),
+        (MONTHS, "Year;Period", "%Y;M%m"),
+        (MONTHS, "when", "%Y %b"),
+        (MONTHS[::12], "when", "FY%Y"),
         (DAYS, "when", "%d.%m.%Y"),
         (DAYS, "when", "%y-%m-%d"),
         (DAYS, "when", "%B %d, %Y"),
@@ -60,6 +81,58 @@ def test_times_are_read_however_they_are_written(read, times, header, form):
     table = read(csv_of(header, [time.strftime(form) for time in times]))
     assert table.names == ("y",)
     assert list(table.times) == list(times)
+
+
+@pytest.mark.parametrize(
+    "language", ["de", "fr", "es", "it", "pt", "nl", "sv", "pl", "cs", "ru", "tr", "ja", "hu", "fi"]
+)
+def test_dates_are_read_as_each_language_writes_them(read, language):
+    days = pd.date_range("2023-01-02", periods=40, freq="10D")
+    for form in ("medium", "long", "full"):
+        cells = [format_date(day, form, language) for day in days[::-1]]
+        assert list(read(csv_of("when", cells)).times) == list(days), cells[0]
+
+
+@pytest.mark.parametrize("given", [None, "%b-%y"])
+@pytest.mark.parametrize("first", ["1949", "1965", "1995", "1935"])
+def test_years_of_two_digits_stay_together_and_in_the_past(read, first, given):
+    months = pd.date_range(first, periods=144, freq="MS")
+    assert list(read(csv_of("when", months.strftime("%b-%y")), time_format=given).times) == list(months)
+
+
+def test_times_in_an_unknown_form_are_refused_under_any_name_until_it_is_spelt_out(read):
+    text = csv_of("Periode", HOURS.strftime("J%j/%Y #%H"))
+    with pytest.raises(InverterError, match=r"'Periode' seems to hold the time.*time_format"):
+        read(text)
+    assert list(read(text, time_format="J%j/%Y #%H").times) == list(HOURS)
+
+
+def test_the_numbered_half_hours_of_a_longer_day_need_the_zone(read):
+    times = pd.date_range("2024-10-26", "2024-10-28 23:30", freq="30min", tz="Europe/London")
+    periods = pd.Series(times.date).groupby(times.date).cumcount() + 1
+    text = csv_of("date;period", [f"{time:%F};{period}" for time, period in zip(times, periods, strict=True)])
+    with pytest.raises(InverterError, match=r"up to 50.*timezone"):
+        read(text)
+    assert list(read(text, timezone="Europe/London").times) == list(times)
+
+
+def test_a_zone_tells_the_repeated_hours_apart_and_converts_exact_times(read):
+    times = pd.date_range("2024-10-26", periods=60, freq="h", tz="Europe/Paris")
+    for cells in (times.strftime("%F %T"), times.tz_convert("UTC"), [int(time.timestamp()) for time in times]):
+        table = read(csv_of("time", cells), timezone="Europe/Paris")
+        assert (list(table.times), table.values[:, 0].tolist()) == (list(times), list(values_for(times)))
+    with pytest.raises(InverterError, match="skipped 2024-03-31 02:00:00"):
+        read(csv_of("time", pd.date_range("2024-03-31", periods=9, freq="h")), timezone="Europe/Paris")
+
+
+@pytest.mark.parametrize("weeks", [(4, 4, 5), (5, 4, 4), (4,), (13,)], ids=str)
+def test_fiscal_periods_keep_their_dates_across_a_53rd_week_and_a_gap(weeks):
+    lengths = np.resize(weeks, 44)
+    lengths[20] += 1
+    times = pd.Timestamp("2015-01-31") + pd.to_timedelta(7 * lengths.cumsum(), unit="D")
+    table = read_table(frame_of(times[:38].delete(5)))
+    assert np.flatnonzero(np.isnan(table.values)).tolist() == [5]
+    assert list(table.index(0, 44).delete(5)) == list(times.delete(5))
 
 
 @pytest.mark.parametrize(("name", "scale"), [("timestamp", 1), ("t", 1), ("ts", 10**3), ("time", 10**9)])
@@ -124,10 +197,12 @@ def test_jittered_times_are_moved_to_the_step(caplog):
     assert "nearest step" in caplog.text
 
 
-def test_a_faster_stretch_loses_no_rows():
+def test_a_faster_stretch_is_refused_until_it_is_resampled():
     times = HOURS.append(pd.date_range(HOURS[-1], periods=21, freq="15min")[1:])
-    table = read_table(frame_of(times))
-    assert (table.step, np.isfinite(table.values).sum()) == ("15min", 80)
+    with pytest.raises(InverterError, match=r"step changes .* Reading\(step='1h'\)"):
+        read_table(frame_of(times))
+    table = read_table(frame_of(times), Reading(step="1h", aggregate="sum"))
+    assert (table.step, np.nansum(table.values)) == ("h", values_for(times).sum())
 
 
 def test_sensors_at_different_rates_share_a_grid():

@@ -4,6 +4,8 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 from inverter import InverterError
@@ -22,6 +24,12 @@ NAN = np.nan
         (["(1.5)", "2-", "\u22123", "+4", "\uff15"], [-1.5, -2, -3, 4, 5]),
         (["$1,200.50", "-$3", "45%"], [1200.5, -3, 45]),
         (["12.5 kW", "3 kW"], [12.5, 3]),
+        (["900 ms", "1.2 s", "80 ms", "2 min"], [900, 1200, 80, 120_000]),
+        (["1.5 GiB", "512 MiB", "2 GiB"], [1.5, 0.5, 2]),
+        (["950", "1.2K", "3M"], [950, 1200, 3e6]),
+        (["4.5 p", "4.25", ":", "3 be"], [4.5, 4.25, NAN, 3]),
+        ([" $ -   ", " $ 1,881.26 ", " $ (2.50)"], [0, 1881.26, -2.5]),
+        (["ON", "off", "unavailable"], [1, 0, NAN]),
         (["1E3", "-2.5e-3", ".5"], [1000, -0.0025, 0.5]),
         (["NA", "n/a", "#DIV/0!", "-", "?", "null", "1"], [NAN] * 6 + [1]),
         (["True", "FALSE", "", "yes"], [1, 0, NAN, 1]),
@@ -30,7 +38,7 @@ NAN = np.nan
     ],
 )
 def test_numbers_are_read_however_they_are_written(read, cells, expected):
-    table = read("x;y\n" + "".join(f"{cell};1\n" for cell in cells))
+    table = read("x;y\n" + "".join(f"{cell};1\n" for cell in cells), outliers="keep")
     np.testing.assert_array_equal(table.values[:, 0], expected)
 
 
@@ -63,10 +71,11 @@ def test_infinite_values_are_named_and_missing(read, caplog):
     assert "line 3" in caplog.text
 
 
-def test_a_repeated_code_is_named_with_the_option_that_drops_it(caplog):
+def test_a_repeated_code_is_missing_and_named_with_the_option_that_keeps_it(caplog):
     values = np.r_[np.linspace(10, 20, 50), -9999, -9999]
-    assert read_table(values).values[-1, 0] == -9999
-    assert "Reading(missing='-9999')" in caplog.text
+    assert np.isnan(read_table(values).values[-2:]).all()
+    assert "-9999 on row 51" in caplog.text and "Reading(outliers='keep')" in caplog.text
+    assert read_table(values, Reading(outliers="keep")).values[-1, 0] == -9999
 
 
 def test_zeros_and_ordinary_extremes_are_no_codes(caplog):
@@ -105,6 +114,16 @@ def test_frames_of_any_dtype_are_read_and_left_unchanged():
     expected = [[1, 1, 1.234, 1.5, 1, NAN], [NAN, 0, 2.5, 2, 2, NAN], [3, 1, NAN, NAN, 1, 1]]
     np.testing.assert_array_equal(table.values, expected)
     pd.testing.assert_frame_equal(frame, before)
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas, pa.Table.from_pandas], ids=["pd", "pl", "pa"])
+def test_a_frame_keeps_its_names_and_types_and_is_spared_the_guesses_for_files(convert):
+    times = pd.date_range("2024-01-01", periods=50, freq="h", tz="Asia/Tokyo")
+    wide = pd.DataFrame({"trend": range(50), "at": times, "load": np.sin(range(50))})
+    table = read_table(convert(wide))
+    assert (table.names, table.time_name, list(table.times)) == (("trend", "load"), "at", list(times))
+    long = pd.concat([wide[["at", "load"]].assign(code=code) for code in ("007", "7")], ignore_index=True)
+    assert read_table(convert(long)).names == ("007", "7")
 
 
 def test_arrays_series_and_tables_are_read():

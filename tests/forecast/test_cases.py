@@ -34,7 +34,7 @@ def test_a_column_that_was_never_negative_gets_no_negative_forecast_or_bound(tra
 def test_one_wild_reading_is_named_moves_nothing_and_is_still_an_anomaly(training, caplog):
     data = case("outlier")
     forecaster = fit("auto", data, horizon=24, training=training)
-    assert "'web1' is 300000 at 2021-02-10 00:00:00" in caplog.text
+    assert "'web1' is 300000 on row 960, 2021-02-10 00:00:00" in caplog.text
     frame = forecaster.forecast(data, level=90)
     assert frame.filter(like="web1").stack().between(400, 1600).all()
     assert_frame_equal(frame, forecaster.forecast(data.replace(300_000, np.nan), level=90))

@@ -1,61 +1,151 @@
-"""Filling the grid: gaps stay missing, and values that share a cell are averaged."""
+"""Filling the grid. Where a sum or a mean, or a zero or a gap, would give another forecast, the user is asked."""
 
 import logging
+from collections.abc import Collection
 
 import numpy as np
+import pandas as pd
 
+from inverter.data.calendar import DAY, step_seconds
+from inverter.data.clock import open_rows
+from inverter.data.codes import code_rows
+from inverter.data.outliers import report_bad_cells, wild_rows
+from inverter.data.read.columns import Columns
 from inverter.data.read.grid import Grid
+from inverter.data.read.long import id_advice
+from inverter.data.read.options import Reading
 from inverter.data.read.raw import RawTable, require_size
 from inverter.errors import InverterError, option
 
 log = logging.getLogger("inverter")
 
-
-def fill_grid(columns: list[np.ndarray], grid: Grid, series: np.ndarray, raw: RawTable) -> np.ndarray:
-    """Rows by variates: every column of the first series, then of the second. A wide table is one series."""
-    length, series_count = int(grid.rows.max()) + 1, int(series.max()) + 1
-    require_size(length, series_count * len(columns))
-    slots = grid.rows * series_count + series  # one for each time and series
-    values = np.full((length * series_count, len(columns)), np.nan)
-    shared = np.flatnonzero(np.bincount(slots)[slots] > 1)  # the input rows whose slot another has too
-    shared_slots, groups = np.unique(slots[shared], return_inverse=True)
-    conflicts = np.zeros(len(shared_slots), bool)
-    for position, column in enumerate(columns):
-        values[slots, position] = column
-        if len(shared):
-            values[shared_slots, position], differ = _means(column[shared], groups)
-            conflicts |= differ
-    if len(shared):
-        _report_repeats(shared, groups, conflicts, raw)
-    _report_gaps(grid, raw)
-    return values.reshape(length, -1)
+MOST_CONFLICTS = 0.05  # of the steps; more can't be slips, or the hour that daylight saving repeats
+_FEWEST_HOLES, _COLUMNS_JUDGED = 8, 200
 
 
-def _means(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's mean over its observed values, and whether those differ."""
-    low, high = np.full((2, groups.max() + 1), np.nan)
-    np.fmin.at(low, groups, values)
-    np.fmax.at(high, groups, values)
-    counts = np.bincount(groups, ~np.isnan(values))
-    # Summed from the least value, so that equal values give exactly that value.
-    excess = np.bincount(groups, np.nan_to_num(values - low[groups]))
-    return low + excess / np.maximum(counts, 1), high > low
+def fill_grid(
+    columns: Columns, rules: dict[str, str], grid: Grid, rows: pd.DataFrame, reading: Reading, raw: RawTable
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values as (times, series, columns), and the input row that each time and series came from, or -1.
+
+    `rows` has each input row's `series` and `tick`. `rules` has the aggregate of the columns that aren't forecast.
+    """
+    series = rows["series"].to_numpy()
+    shape = (int(grid.rows.max()) + 1, int(series.max()) + 1, len(columns))
+    require_size(shape[0], shape[1] * shape[2])
+    slots = grid.rows * shape[1] + series
+    values, sources = np.full((shape[0] * shape[1], shape[2]), np.nan), np.full(shape[0] * shape[1], -1, np.int32)
+    sources[slots] = np.arange(len(slots))
+    for place, column in enumerate(columns.values()):
+        values[slots, place] = column
+    is_shared = np.bincount(slots)[slots] > 1
+    if is_shared.any():
+        shared = pd.DataFrame({name: column[is_shared] for name, column in columns.items()}, np.flatnonzero(is_shared))
+        if reading.outliers != "keep":
+            _hide_bad_cells(shared, columns, series, rules, reading, raw)
+        shared = shared.iloc[rows["tick"].to_numpy()[is_shared].argsort(kind="stable")]
+        merged = _merge(shared, slots[shared.index], rules, reading, raw)
+        values[merged.index] = merged
+    values, sources = values.reshape(shape), sources.reshape(shape[:2])
+
+    is_forecast = np.array([name not in rules for name in columns])
+    has_value = ~np.isnan(values[:, :, is_forecast]).all(axis=(1, 2))
+    if reading.gaps == "zero":  # not in a plan, or in the empty rows at the end
+        past = values[: len(has_value) - has_value[::-1].argmax()]
+        past[np.isnan(past) & is_forecast] = 0
+    elif (sources < 0).any() or raw.is_file:
+        if reading.gaps is None and reading.aggregate in (None, "sum", "count") and grid.times is not None:
+            _ask_about_gaps(values[:, :, is_forecast], sources, has_value, grid, raw)
+        _report_gaps(grid, raw)
+    if reading.aggregate in ("sum", "count") and grid.partial and grid.times is not None:
+        log.warning(f"The data covers only a part of the steps at {_listed(grid)}, so their totals are left out.")
+        values[np.ix_(grid.partial, range(shape[1]), is_forecast)] = np.nan
+    return values, sources
 
 
-def _report_repeats(shared: np.ndarray, groups: np.ndarray, conflicts: np.ndarray, raw: RawTable) -> None:
-    """Warn of merged rows. If most of them disagree, they are not repeats, and the table is refused."""
-    first, second = shared[groups == conflicts.argmax()][:2]
-    example = f"{raw.where(first)} and {raw.where(second)}"
-    slots = len(raw.frame) - len(shared) + len(conflicts)
-    if conflicts.sum() > max(2, slots / 2) or conflicts.sum() == slots:
+def _listed(grid: Grid) -> str:
+    return " and ".join(str(pd.Index(grid.times)[row]) for row in grid.partial)
+
+
+def _hide_bad_cells(
+    shared: pd.DataFrame, columns: Columns, series: np.ndarray, rules: Collection[str], reading: Reading, raw: RawTable
+) -> None:
+    """Once merged, a code can't be told any more. A large order is real, though."""
+    cells = []
+    for rows in pd.Series(series).groupby(series).indices.values():
+        for name, column in columns.items():
+            bad = code_rows(column[rows])
+            if reading.aggregate != "sum" and name not in rules:
+                bad = np.union1d(bad, wild_rows(column[rows]))
+            cells += [(row, name) for row in rows[bad] if row in shared.index]
+    for name, rows in pd.DataFrame(cells, columns=["row", "name"]).groupby("name")["row"]:
+        shared.loc[rows, name] = np.nan
+    report_bad_cells([(name, columns[name][row], row) for row, name in cells], lambda _, row: raw.where(row))
+
+
+def _merge(
+    shared: pd.DataFrame, slots: np.ndarray, rules: dict[str, str], reading: Reading, raw: RawTable
+) -> pd.DataFrame:
+    """One row for each slot. Without an aggregate, rows must agree, but for a few."""
+    groups = shared.groupby(slots)
+    low, high = groups.min(), groups.max()
+    if reading.aggregate is None:
+        differs = (high > low).any(axis=1)
+        if shared.nunique().max() == 1 and len(shared) > _FEWEST_HOLES:  # each row is one event
+            differs[:] = True
+        first, second = np.sort(shared.index[slots == differs.idxmax()])[:2]
+        example = f"{raw.where(first)} and {raw.where(second)}"
+        steps = len(raw.frame) - len(shared) + len(low)
+        if differs.sum() > max(2, MOST_CONFLICTS * steps) or differs.sum() == steps:
+            advice = f" If they are of several series, name the column that says which with {option('Reading.id')}."
+            raise InverterError(
+                f"Many steps hold several rows, such as {example}. Add them up with "
+                f"{option('Reading.aggregate', 'sum')}, or average them with {option('Reading.aggregate', 'mean')}."
+                f"{id_advice(raw) or advice}"
+            )
+        outcome = "values that differ are averaged" if differs.any() else "their values agree"
+        log.warning(f"Rows that repeat a time are merged ({len(low):,} in all, such as {example}); {outcome}.")
+    rule = "sum" if reading.aggregate == "count" else reading.aggregate or "mean"
+    merged = groups.agg(rule).where(low.notna())
+    if rule == "mean":
+        merged = merged.mask(low == high, low)  # exactly
+    for name, own_rule in rules.items():
+        merged[name] = groups[name].agg(own_rule)
+    return merged
+
+
+def _ask_about_gaps(values: np.ndarray, sources: np.ndarray, has_value: np.ndarray, grid: Grid, raw: RawTable) -> None:
+    """Refuse amounts that are never zero, and are absent here and there, as when only sales get a row."""
+    stride = -(-values.shape[1] * values.shape[2] // _COLUMNS_JUDGED)
+    judged = values.reshape(len(values), -1)[:, ::stride]
+    observed = judged[~np.isnan(judged)]
+    if len(observed) in (0, judged.size) or (observed == 0).any() or (observed < 0).mean() > 0.05:
+        return
+    assert grid.times is not None and grid.step is not None
+    are_counts = not (observed % 1).any() or any(not (each % 1 > 0).any() for each in values.T[:_COLUMNS_JUDGED])
+    # A pivot table leaves its cells empty. Elsewhere an empty cell says that the value is unknown.
+    has_row = sources.repeat(values.shape[2], axis=1)[:, ::stride] >= 0
+    is_there = (~np.isnan(judged) if raw.is_file and are_counts else has_row)[open_rows(grid.times, has_value)]
+    holes, is_near_zero = [], []
+    for column, there in zip(judged.T, is_there.T, strict=True):
+        gaps = np.diff(np.flatnonzero(there))
+        if len(np.unique(np.diff(np.flatnonzero(~np.isnan(column))))) > 1:  # otherwise it is only read more seldom
+            holes += (gaps[gaps > 1] - 1).tolist()
+            is_near_zero.append(np.nanmean(column) < 3 * np.nanstd(column) or np.nanmin(column) == 1)
+    if len(holes) < _FEWEST_HOLES:
+        return
+    absent = np.minimum(holes, np.quantile(holes, 0.9)).sum()  # a long outage says nothing
+    share = absent / (absent + is_there.sum())
+    is_daily = step_seconds(grid.step) >= DAY
+    if np.mean(is_near_zero) >= 0.5:
+        least = 0.1 if are_counts else 0.25
+    else:
+        least = 0.25 if are_counts and is_daily else 0.5 if is_daily else 1
+    if share >= least:
         raise InverterError(
-            f"Most times occur more than once with different values, such as on {example}. If the rows belong to "
-            "several series, name the column that tells them apart unique_id; if the time is split over columns, "
-            f"list them all in {option('Reading.time')}; or take rows as they come with "
-            f"{option('Reading.time', 'none')}."
+            f"About {share:.0%} of the steps have no value, and no value is zero. If nothing happened then, give "
+            f"{option('Reading.gaps', 'zero')}. If their values are unknown, give {option('Reading.gaps', 'missing')}."
         )
-    rule = "values that differ are averaged" if conflicts.any() else "their values agree"
-    log.warning(f"Rows that repeat a time are merged ({len(conflicts):,} in all, such as {example}); {rule}.")
 
 
 def _report_gaps(grid: Grid, raw: RawTable) -> None:

@@ -1,33 +1,43 @@
 """Giving each input row its place on an evenly spaced grid of times."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timezone
 
 import numpy as np
 import pandas as pd
 from pandas import offsets
 from pandas.tseries.frequencies import to_offset
 
-from inverter.data.read.dates import follows_wall_clock
+from inverter.data.calendar import step_seconds
+from inverter.data.read.dates import Written
+from inverter.data.read.long import id_advice
+from inverter.data.read.options import Reading
+from inverter.data.read.periods import calendar_grid
 from inverter.data.read.raw import RawTable, require_size
-from inverter.data.steps import DAY, SECOND, describe_step, find_step
+from inverter.data.steps import DAY, SECOND, describe_step, find_step, parse_step, ticks_of
 from inverter.errors import InverterError, option
 
 log = logging.getLogger("inverter")
 
 MAX_SPARSITY = 50  # rows of the grid for each time in the input
+_HOUR = 3600 * SECOND
 _MISTYPED_YEAR = 300 * DAY  # a lone time this far from the rest has the wrong year
 _LEAST_CALENDAR_GAP = 12 * DAY  # under the shortest half-month
+_STRETCH = 12  # so many equal gaps in a row show a step
+_ADVISED_STEPS = ("1s", "1min", "5min", "15min", "1h", "1D", "week", "month", "year")
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Where the input rows go. `times`, `step` and `spacing` are as in Table."""
+    """Where the input rows go. The other fields are as in Table."""
 
     rows: np.ndarray  # for each input row, its row on the grid
     times: pd.DatetimeIndex | None = None
     step: str | None = None
     spacing: float | None = None
+    offsets: pd.TimedeltaIndex | None = None
+    partial: tuple[int, ...] = ()  # the first and the last row, if the input covers only a part of their steps
 
 
 def place_numbers(numbers: np.ndarray, raw: RawTable) -> Grid:
@@ -37,161 +47,142 @@ def place_numbers(numbers: np.ndarray, raw: RawTable) -> Grid:
         return Grid(ranks)
     gaps = np.diff(distinct)
     typical = np.quantile(gaps, 0.5, method="lower")
-    _refuse_outliers(numbers, typical, np.inf, raw)
-    single_gaps = np.abs(gaps / typical - 1) < 0.5
-    spacing = float(gaps[single_gaps].mean())
+    _refuse_far_times(numbers, typical, np.inf, raw)
+    spacing = float(gaps[np.abs(gaps / typical - 1) < 0.5].mean())
     steps = np.maximum(gaps / spacing, 1).round().astype(np.int64)
     return Grid(np.concatenate([[0], steps.cumsum()])[ranks], spacing=spacing)
 
 
-def place_times(stamps: pd.DatetimeIndex, sensor_rows: list[np.ndarray], raw: RawTable) -> Grid:
-    """The grid of a column of timestamps. `sensor_rows` holds the rows of each sensor that keeps its own clock."""
-    stamps = stamps.as_unit("us")
-    wall = stamps.tz_localize(None)
-    is_universal = stamps.tz is not None
-    clock = stamps.tz_convert(None) if is_universal else wall
-    ticks = _ticks(clock)
-    gaps = _gaps(ticks, sensor_rows)
+def place_times(written: Written, sensors: np.ndarray, reading: Reading, raw: RawTable) -> Grid:
+    """The grid of a column of timestamps. `sensors` numbers each row's sensor, since each may keep its own clock."""
+    wall, stamps = _local_and_exact(written, sensors, reading.timezone, raw)
+    gaps = _gaps(ticks_of(stamps), sensors)
     if not len(gaps):
         raise InverterError(
-            f"Every row has the time {stamps[0]}, so there is no step. "
-            f"Give more rows, or {option('Reading.time', 'none')}."
+            f"Every row has the time {stamps[0]}, so there is no step. Give more rows, name another column with "
+            f"{option('Reading.time')}, or give {option('Reading.time', 'none')}."
         )
-    typical = np.quantile(gaps, 0.5, method="lower")
-    _refuse_outliers(ticks, typical, _MISTYPED_YEAR, raw)
+    step = reading.step and parse_step(reading.step)
+    typical = step_seconds(step) * SECOND if step else np.quantile(gaps, 0.5, method="lower")
+    _refuse_far_times(ticks_of(stamps), typical, _MISTYPED_YEAR, raw)
 
-    # Across daylight saving, hourly rows are evenly spaced in UTC, and daily ones on the wall clock.
-    is_daily = typical > 0.9 * DAY
-    if is_universal and (is_daily or follows_wall_clock(wall, clock)):
-        is_universal = False
-        clock, gaps = wall, _gaps(_ticks(wall), sensor_rows)
+    # Across daylight saving, hourly rows are evenly spaced in elapsed time, and daily ones on the wall clock.
+    shift = pd.Timedelta(stamps.max().utcoffset() or 0)
+    clock = (stamps if stamps.tz is None else stamps.tz_convert(None) + shift).as_unit("us")
+    times_of_day = [(each - each.normalize()).nunique() for each in (wall, clock)]
+    follows_wall = typical > (_HOUR if step else 0.9 * DAY) or (1.5 * times_of_day[0] <= times_of_day[1] and not step)
+    is_elapsed = wall.equals(clock) or not follows_wall
+    if not is_elapsed:
+        clock, gaps = wall, _gaps(ticks_of(wall), sensors)
 
-    calendar = _calendar_grid(clock) if typical > _LEAST_CALENDAR_GAP else None
-    times, step = calendar or _even_grid(clock, gaps, raw)
-    rows = times.get_indexer(clock, method="nearest")
-    _report_moved(_ticks(times)[rows] - _ticks(clock), typical, step)
-
-    times = times[rows.min() : rows.max() + 1]
-    if is_universal:
-        times = times.tz_localize("UTC").tz_convert(stamps.tz)
-    elif is_daily:
-        times = times.tz_localize(stamps.tz, ambiguous=np.ones(len(times), bool), nonexistent="shift_forward")
-    return Grid(rows - rows.min(), times, step)
-
-
-def _report_moved(shifts: np.ndarray, typical_gap: float, step: str) -> None:
-    tolerance = min(SECOND, typical_gap / 100)
-    moved = int((np.abs(shifts) > tolerance).sum())
-    if moved:
-        log.warning(f"Times off the step of {describe_step(step)} are moved to the nearest step: {moved:,} rows.")
+    grid = _resampled(clock, step) if step else _nearest(clock, gaps, typical, raw)
+    assert grid.times is not None
+    if stamps.tz is None or (not is_elapsed and (written.offsets is not None or typical <= 0.9 * DAY)):
+        return grid
+    if typical > 0.9 * DAY:
+        is_summer = np.ones(len(grid.times), bool)
+        return replace(grid, times=grid.times.tz_localize(stamps.tz, ambiguous=is_summer, nonexistent="shift_forward"))
+    grid = replace(grid, times=(grid.times - shift).tz_localize("UTC").tz_convert(stamps.tz))
+    if written.offsets is None or reading.timezone or written.offsets.nunique() == 1:
+        return grid
+    by_row = written.offsets.groupby(grid.rows).first().reindex(range(grid.rows.max() + 1)).ffill()
+    return replace(grid, offsets=pd.TimedeltaIndex(by_row))
 
 
-def _ticks(times: pd.DatetimeIndex) -> np.ndarray:
-    """Microseconds since 1970."""
-    return times.to_numpy("datetime64[us]").astype(np.int64)
+def _local_and_exact(
+    written: Written, sensors: np.ndarray, zone: str | None, raw: RawTable
+) -> tuple[pd.DatetimeIndex, pd.DatetimeIndex]:
+    """Each row's time on the wall clock, and with its zone if it has one. Offsets are told in the latest of them."""
+    stamps = pd.DatetimeIndex(written.times).as_unit("us")
+    if written.offsets is not None:
+        exact = (stamps - pd.TimedeltaIndex(written.offsets)).tz_localize("UTC")
+        if zone is None:
+            return stamps, exact.tz_convert(timezone(written.offsets.iloc[int(exact.argmax())]))
+        stamps = exact
+    if zone is not None and stamps.tz is None:
+        # Of the hour that the clock repeats, the earlier rows are in summer time.
+        rows = pd.DataFrame({"time": stamps, "sensor": sensors})
+        is_summer = ~rows.duplicated(keep="first" if stamps[0] <= stamps[-1] else "last").to_numpy()
+        local = stamps.tz_localize(zone, ambiguous=is_summer, nonexistent="NaT")
+        if local.hasnans:
+            raise InverterError(
+                f"The clocks of {zone} skipped {stamps[local.isna()][0]}, the time on {raw.where(local.isna().argmax())}."
+                f" Give another {option('Reading.timezone')}, or none."
+            )
+        stamps = local
+    stamps = stamps if zone is None else stamps.tz_convert(zone)
+    return stamps.tz_localize(None), stamps
 
 
-def _gaps(ticks: np.ndarray, sensor_rows: list[np.ndarray]) -> np.ndarray:
-    """The gaps within each sensor's rows, or between all times if there are no separate sensors."""
-    overall = np.diff(np.unique(ticks))
-    if not sensor_rows:
-        return overall
-    within = np.concatenate([np.diff(np.unique(ticks[rows])) for rows in sensor_rows])
-    return within if len(within) else overall
+def _gaps(ticks: np.ndarray, sensors: np.ndarray) -> np.ndarray:
+    """The gaps within each sensor's rows, in order, or between all times if no sensor has two."""
+    order = np.lexsort((ticks, sensors))
+    gaps = np.diff(ticks[order])[np.diff(sensors[order]) == 0]
+    return gaps[gaps > 0] if gaps.any() else np.diff(np.unique(ticks))
 
 
-def _refuse_outliers(ticks: np.ndarray, step: float, mistyped_gap: float, raw: RawTable) -> None:
+def _refuse_far_times(ticks: np.ndarray, step: float, mistyped_gap: float, raw: RawTable) -> None:
     """Refuse a time so far from the rest that the grid would be mostly empty."""
     distinct = np.unique(ticks)
     gaps = np.diff(distinct)
     widest = int(gaps.argmax())
-    times_before, times_after = widest + 1, len(gaps) - widest
-    fewer, more = sorted((times_before, times_after))
+    fewer, more = sorted((widest + 1, len(gaps) - widest))
     is_isolated = fewer <= 2 < more and gaps[widest] > max(mistyped_gap, 4 * step)
-    is_sparse = gaps.sum() / step > max(MAX_SPARSITY * len(distinct), 1000)
-    if not is_isolated and not is_sparse:
-        return
-    if times_before < times_after:
-        outlier, direction = distinct[widest], "later"
-    else:
-        outlier, direction = distinct[widest + 1], "earlier"
-    raise InverterError(
-        f"The time on {raw.where((ticks == outlier).argmax())} lies {gaps[widest] / step:,.0f} steps from the nearest "
-        f"{direction} one, in a table of {len(distinct):,} times. If its year or date is mistyped, correct it; "
-        f"otherwise delete it, or take rows as they come with {option('Reading.time', 'none')}."
+    if is_isolated or gaps.sum() / step > max(MAX_SPARSITY * len(distinct), 1000):
+        far = distinct[widest if fewer == widest + 1 else widest + 1]
+        raise InverterError(
+            f"The time on {raw.where((ticks == far).argmax())} lies {gaps[widest] / step:,.0f} steps from the next, in "
+            f"a table of {len(distinct):,} times. If it is mistyped, correct or delete it. Otherwise give a longer "
+            f"{option('Reading.step')} and {option('Reading.aggregate')}, or {option('Reading.time', 'none')}."
+        )
+
+
+def _resampled(clock: pd.DatetimeIndex, step: str) -> Grid:
+    """Each step holds the rows from its own time up to the next one's."""
+    offset, first = to_offset(step), clock.min()
+    start = first.floor(step) if step_seconds(step) < 86_400 else offset.rollback(first.normalize())
+    edges = pd.date_range(start, clock.max() + offset, freq=step, unit="us")
+    rows = edges.searchsorted(clock, side="right") - 1
+    within = pd.Series(clock).groupby(rows).agg(["min", "max"])
+    waits = {0: within["min"] - edges[within.index], rows.max(): edges[within.index + 1] - within["max"]}
+    # A step is partial if its rows begin later, or end sooner, than those of nearly every other.
+    leeway = (edges[1] - edges[0]) / 20
+    partial = [int(row) for row, wait in waits.items() if wait[row] > wait.drop(row).quantile(0.95) + leeway]
+    return Grid(rows, edges[: rows.max() + 1], step, partial=tuple(partial))
+
+
+def _nearest(clock: pd.DatetimeIndex, gaps: np.ndarray, typical: float, raw: RawTable) -> Grid:
+    """Each row moves to the nearest time of the step that the rows keep to."""
+    _refuse_two_steps(np.unique(ticks_of(clock)), raw)
+    calendar = calendar_grid(clock.unique().sort_values()) if typical > _LEAST_CALENDAR_GAP else None
+    times, step = calendar or _even_grid(clock, gaps, raw)
+    rows = times.get_indexer(clock, method="nearest")
+    if moved := int((np.abs(ticks_of(times)[rows] - ticks_of(clock)) > min(SECOND, typical / 100)).sum()):
+        log.warning(f"Times off the step of {describe_step(step)} are moved to the nearest step: {moved:,} rows.")
+    return Grid(rows - rows.min(), times[rows.min() : rows.max() + 1], step)
+
+
+def _refuse_two_steps(ticks: np.ndarray, raw: RawTable) -> None:
+    """Hourly totals and then quarter-hourly ones are different quantities, though hourly temperatures are not."""
+    gaps = np.diff(ticks)
+    sizes = np.round(np.log2(gaps / np.median(gaps)) * 2) if len(gaps) else gaps
+    starts = np.flatnonzero(np.diff(sizes, prepend=np.inf))
+    stretches = starts[np.diff(starts, append=len(gaps)) >= _STRETCH]
+    if len(set(sizes[stretches])) > 1:
+        change = stretches[sizes[stretches] != sizes[stretches[0]]][0]
+        before, after = (pd.Timedelta(int(gaps[place]), "us") for place in (stretches[0], change))
+        when = pd.Timestamp(int(ticks[change]), unit="us")
+        advice = _resampling_advice(0.9 * gaps[stretches].max(), raw)
+        raise InverterError(f"The step changes from {before} to {after} at {when}. {advice}")
+
+
+def _resampling_advice(least_step: float, raw: RawTable) -> str:
+    long_enough = (step for step in _ADVISED_STEPS if step_seconds(parse_step(step)) * SECOND >= least_step)
+    return (
+        f"Resample to one step, as with {option('Reading.step', next(long_enough, 'year'))} and either "
+        f"{option('Reading.aggregate', 'mean')} for levels or {option('Reading.aggregate', 'sum')} for amounts."
+        f"{id_advice(raw)}"
     )
-
-
-def _calendar_grid(clock: pd.DatetimeIndex) -> tuple[pd.DatetimeIndex, str] | None:
-    """The times and step of half-months, months, quarters or years, whose lengths vary. None for other steps."""
-    distinct = clock.unique().sort_values()
-    days = distinct.normalize()
-    found = _half_month_grid(days) or _month_grid(days)
-    if found is None:
-        return None
-    grid, step = found
-    usual_time_of_day = pd.Series(distinct - days).mode()[0]
-    return grid + usual_time_of_day, step
-
-
-def _half_month_grid(days: pd.DatetimeIndex) -> tuple[pd.DatetimeIndex, str] | None:
-    """The 15th of each month, with either its first day or its last."""
-    is_middle = days.day == 15
-    for step, is_edge in (("SMS", days.day == 1), ("SME", days.is_month_end)):
-        if is_edge.any() and is_middle.any() and (is_edge | is_middle).all():
-            return pd.date_range(days[0], days[-1], freq=step, unit="us"), step
-    return None
-
-
-def _month_grid(days: pd.DatetimeIndex) -> tuple[pd.DatetimeIndex, str] | None:
-    """One day in every month, or in every few months."""
-    usual_day = int(np.bincount(days.day).argmax())
-    at_end = _keeps_to_month_end(days, usual_day)
-    if not at_end and not _keeps_to_day(days, usual_day):
-        return None
-    month_gaps = np.diff(np.unique(days.year * 12 + days.month))
-    if not len(month_gaps):
-        return None
-    months = int(np.gcd.reduce(month_gaps))
-    starts = pd.date_range(days[0].replace(day=1), days[-1], freq=offsets.MonthBegin(months), unit="us")
-    day_in_month = np.minimum(31 if at_end else usual_day, starts.days_in_month)
-    grid = starts + pd.to_timedelta(day_in_month - 1, unit="D")
-    step = _month_step(months, at_end, days[0])
-    if months == 1 and not days.isin(grid).all():
-        return _business_month_grid(days) or (grid, step)
-    return grid, step
-
-
-def _keeps_to_month_end(days: pd.DatetimeIndex, usual_day: int) -> bool:
-    """Whether most days end their month, or all are near its end without being, say, always the 30th."""
-    is_end = days.is_month_end
-    is_usual = days.day == np.minimum(usual_day, days.days_in_month)
-    wander_near_end = days.day.min() >= 25 and is_end.any() and not is_usual.all()
-    return bool(is_end.mean() > 0.5 or wander_near_end)
-
-
-def _keeps_to_day(days: pd.DatetimeIndex, usual_day: int) -> bool:
-    """Whether the days lie around one day of the month, and do not merely drift past it every 28 or 30 days."""
-    day_numbers = days.day.to_numpy()
-    is_near = np.abs(day_numbers - usual_day) <= 3
-    drift_evenly = len(days) > 2 and np.ptp(day_numbers) > 0 and np.ptp(np.diff(_ticks(days))) == 0
-    return bool(is_near.mean() >= 0.9 and not drift_evenly)
-
-
-def _month_step(months: int, at_end: bool, first: pd.Timestamp) -> str:
-    """The pandas frequency, such as MS, 2ME or QS-JAN."""
-    edge = "E" if at_end else "S"
-    anchor = first.month_name()[:3].upper()
-    named = {1: f"M{edge}", 3: f"Q{edge}-{anchor}", 12: f"Y{edge}-{anchor}"}
-    return named.get(months, f"{months}M{edge}")
-
-
-def _business_month_grid(days: pd.DatetimeIndex) -> tuple[pd.DatetimeIndex, str] | None:
-    """The last or the first weekday of each month."""
-    for offset in (offsets.BMonthEnd(), offsets.BMonthBegin()):
-        if all(offset.is_on_offset(day) for day in days):
-            return pd.date_range(days[0], days[-1], freq=offset, unit="us"), offset.freqstr
-    return None
 
 
 def _even_grid(clock: pd.DatetimeIndex, gaps: np.ndarray, raw: RawTable) -> tuple[pd.DatetimeIndex, str]:
@@ -199,12 +190,10 @@ def _even_grid(clock: pd.DatetimeIndex, gaps: np.ndarray, raw: RawTable) -> tupl
     step = find_step(gaps)
     if step is None:
         low, high = (pd.Timedelta(int(gap), "us") for gap in np.quantile(gaps, [0.1, 0.9], method="nearest"))
-        raise InverterError(
-            f"The times have no regular step: most lie between {low} and {high} apart. "
-            f"Resample the data to one step, or take rows as they come with {option('Reading.time', 'none')}."
-        )
-    ticks = _ticks(clock)
-    _refuse_outliers(ticks, step, np.inf, raw)
+        advice = _resampling_advice(2 * gaps.mean(), raw)
+        raise InverterError(f"The times have no regular step: most lie between {low} and {high} apart. {advice}")
+    ticks = ticks_of(clock)
+    _refuse_far_times(ticks, step, np.inf, raw)
     phase = _phase(ticks % step, step)
     first, last = ((tick - phase + step // 2) // step for tick in (ticks.min(), ticks.max()))
     require_size(last - first + 1, 1)
@@ -214,8 +203,7 @@ def _even_grid(clock: pd.DatetimeIndex, gaps: np.ndarray, raw: RawTable) -> tupl
     is_weekend = times.day_of_week >= 5
     if step == DAY and is_weekend.any() and (clock.day_of_week < 5).all():
         return times[~is_weekend], "B"
-    offset = offsets.Day(step // DAY) if step % DAY == 0 else to_offset(pd.Timedelta(step, "us"))
-    return times, offset.freqstr
+    return times, (offsets.Day(step // DAY) if step % DAY == 0 else to_offset(pd.Timedelta(step, "us"))).freqstr
 
 
 def _phase(remainders: np.ndarray, step: int) -> int:
@@ -224,9 +212,8 @@ def _phase(remainders: np.ndarray, step: int) -> int:
     if 2 * counts.max() > len(remainders):
         return int(phases[counts.argmax()])
     # Jittered times have no common remainder. They are averaged on a circle, where 59 minutes is next to 1.
-    mean_angle = np.angle(np.exp(2j * np.pi * remainders / step).mean())
-    centre = mean_angle / (2 * np.pi) * step
+    centre = np.angle(np.exp(2j * np.pi * remainders / step).mean()) / (2 * np.pi) * step
     if abs(centre) < step / 5 and step <= DAY:
         return 0
-    grain = DAY if step > DAY else max(min(step // 4, 3600 * SECOND), 1)
+    grain = DAY if step > DAY else max(min(step // 4, _HOUR), 1)
     return int(round(centre / grain) * grain) % step

@@ -3,10 +3,11 @@
 import bz2
 import gzip
 import io
-import logging
+import json
 import lzma
 import os
-import tarfile
+import re
+import sys
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -18,34 +19,40 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from inverter.data.names import quoted, require_names, unique_names
+from inverter.data.names import quoted, unique_names
 from inverter.data.read.delimited import read_delimited
-from inverter.data.read.layout import HEAD_ROWS, apply_layout, find_layout
 from inverter.data.read.options import Reading
-from inverter.data.read.raw import RawTable, as_text, require_size
+from inverter.data.read.raw import RawTable, require_size
 from inverter.data.read.spellings import Kind, kind_of
-from inverter.errors import InverterError, option
-
-log = logging.getLogger("inverter")
+from inverter.data.read.workbook import read_workbook
+from inverter.errors import InverterError
 
 MAX_BYTES = 1_000_000_000
 MAX_WORKBOOK_BYTES = 200_000_000  # of XML, which parses some fifty times slower than CSV
 _ZIP_SIGNATURE = b"PK\3\4"  # an xlsx workbook is a zip archive too
 _ENCRYPTED = 1  # among the flag bits of a zip archive's member
-_DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError, pa.ArrowException)
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
+_DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
 
 
-def open_input(data: object, reading: Reading) -> RawTable:
-    """The cells of a path, a Series, a DataFrame or an array."""
+def open_input(data: Any, reading: Reading) -> RawTable:
+    """The cells of a path, a frame or an array."""
     if isinstance(data, str | os.PathLike):
         return _read_file(Path(data), reading)
-    if isinstance(data, pd.Series):
-        return _read_frame(data.to_frame(), "a Series")
-    if isinstance(data, pd.DataFrame):
-        return _read_frame(data, "a DataFrame")
+    if hasattr(data, "to_pandas"):  # polars and pyarrow
+        data = data.to_pandas()
+    if isinstance(data, pd.Series | pd.DataFrame):
+        return _read_frame(pd.DataFrame(data), f"a {type(data).__name__}")
     if isinstance(data, Mapping):
         raise InverterError("Cannot read a mapping. Give pandas.DataFrame(data) instead.")
-    return _read_array(data)
+    wanted = "Give a path, a DataFrame, or an array of rows by variates"
+    try:
+        array = data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InverterError(f"Cannot read this {type(data).__name__} ({error}). {wanted}.") from None
+    if array.ndim not in (1, 2):
+        raise InverterError(f"{wanted}; got a {type(data).__name__} of shape {array.shape}.")
+    return _read_frame(pd.DataFrame(array), "an array")
 
 
 def _read_file(path: Path, reading: Reading) -> RawTable:
@@ -53,18 +60,22 @@ def _read_file(path: Path, reading: Reading) -> RawTable:
     try:
         content = _unpack(content)
         if content.startswith(b"PAR1") and b"\0" in content[:1000]:  # a CSV's first name may start with PAR1
-            return _read_parquet(content)
+            file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
+            require_size(file.metadata.num_rows, file.metadata.num_columns)
+            return _read_frame(file.read().to_pandas(), "Parquet")
         if content.startswith(_ZIP_SIGNATURE):
-            return _read_workbook(content, reading)
+            return read_workbook(content, reading)
     except _DAMAGE as error:
         raise InverterError(f"{str(path)!r} is damaged or cut short ({error}). Copy or export it again.") from None
     if not content or content.isspace():
         raise InverterError(f"{str(path)!r} is empty. Export it again.")
-    return read_delimited(content, reading)
+    return _read_json(content) if _JSON.match(content) else read_delimited(content, reading)
 
 
 def _bytes_of(path: Path) -> bytes:
     try:
+        if str(path) == "-":
+            return _read_within_limit(sys.stdin.buffer)
         with path.expanduser().open("rb") as file:
             return _read_within_limit(file)
     except FileNotFoundError:
@@ -107,115 +118,52 @@ def _unpack(content: bytes) -> bytes:
         if "xl/workbook.xml" in archive.namelist():
             _require_bytes(sum(member.file_size for member in archive.infolist()), MAX_WORKBOOK_BYTES)
             return content
-        content = _read_only_member(archive)
+        # Folders, and the metadata that macOS adds, do not count.
+        members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+        if len(members) != 1 or archive.getinfo(members[0]).flag_bits & _ENCRYPTED:
+            raise InverterError(
+                f"The archive holds {quoted(members)}, not one table without a password. "
+                "Unpack it and give one CSV, Parquet or xlsx file."
+            )
+        content = _read_within_limit(archive.open(members[0]))
     if content[257:263] in (b"ustar\0", b"ustar "):
         raise InverterError("The file is a tar archive. Unpack it and give the table inside.")
     return content
 
 
-def _read_only_member(archive: zipfile.ZipFile) -> bytes:
-    """The one file in an archive. Folders, and the metadata that macOS adds, do not count."""
-    members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
-    if len(members) != 1 or archive.getinfo(members[0]).flag_bits & _ENCRYPTED:
+def _read_json(content: bytes) -> RawTable:
+    """An object on each line, or one list of them. Nested keys are joined with dots."""
+    is_list = content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
+    records: dict[int, Any] = {}
+    number = 1
+    try:
+        if is_list:
+            records = dict(enumerate(json.loads(content), 1))
+        for number, line in enumerate(() if is_list else content.splitlines(), 1):
+            if line.strip():
+                records[number] = json.loads(line)
+        require_size(len(records), len({key for record in records.values() for key, _ in record.items()}))
+    except (json.JSONDecodeError, UnicodeError, AttributeError, RecursionError) as error:
         raise InverterError(
-            f"The archive holds {quoted(members)}, not one table without a password. "
-            "Unpack it and give one CSV, Parquet or xlsx file."
-        )
-    return _read_within_limit(archive.open(members[0]))
-
-
-def _read_parquet(content: bytes) -> RawTable:
-    file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
-    require_size(file.metadata.num_rows, file.metadata.num_columns)
-    return _read_frame(file.read().to_pandas(), "Parquet")
-
-
-def _read_workbook(content: bytes, reading: Reading) -> RawTable:
-    sheets = _load_sheets(content, reading.sheet)
-    name = _pick_sheet(sheets)
-    sheet = sheets[name]
-    layout = find_layout(dict(enumerate(_head_of(sheet), 1)), reading)
-    body = sheet.set_axis(range(1, len(sheet) + 1)).loc[layout.first_line :]
-    return apply_layout(RawTable(body, [f"sheet {name!r}"]), layout)
-
-
-def _load_sheets(content: bytes, wanted: str | None) -> dict[str, pd.DataFrame]:
-    """The wanted sheet, or else all of them, by name."""
-    try:
-        book = pd.ExcelFile(io.BytesIO(content), engine="openpyxl")
-        names = [str(name) for name in book.sheet_names]
-        if wanted is not None:
-            names = require_names([wanted], names, option("Reading.sheet"))
-        return pd.read_excel(book, names, header=None, dtype=object, na_filter=False)
-    except InverterError:  # it is a ValueError, but no sign of damage
-        raise
-    except (KeyError, ValueError, TypeError, SyntaxError) as error:
-        raise InverterError(f"The workbook is damaged ({error}). Save it again as xlsx or CSV.") from None
-
-
-def _pick_sheet(sheets: dict[str, pd.DataFrame]) -> str:
-    """The longest sheet, passing over covers and notes."""
-    tables = [name for name, sheet in sheets.items() if _holds_table(sheet)] or list(sheets)
-    longest = max(tables, key=lambda name: len(sheets[name]))
-    if len(tables) > 1:
-        log.warning(
-            f"Of the sheets {quoted(tables)}, the longest, {longest!r}, is read. "
-            f"Pick another with {option('Reading.sheet')}."
-        )
-    return longest
-
-
-def _holds_table(sheet: pd.DataFrame) -> bool:
-    rows_with_numbers = sum(Kind.NUMBER in map(kind_of, row) for row in _head_of(sheet))
-    return rows_with_numbers >= 3
-
-
-def _head_of(sheet: pd.DataFrame) -> list[list[str]]:
-    return sheet.head(HEAD_ROWS).apply(as_text).to_numpy().tolist()
-
-
-def _read_array(data: Any) -> RawTable:
-    wanted = "Give a path, a DataFrame, or an array of rows by variates"
-    try:
-        array = data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InverterError(f"Cannot read this {type(data).__name__} ({error}). {wanted}.") from None
-    if array.ndim not in (1, 2):
-        raise InverterError(f"{wanted}; got a {type(data).__name__} of shape {array.shape}.")
-    return _read_frame(pd.DataFrame(array), "an array")
+            f"Cannot read the JSON from line {number} on ({error}). Give an object on each line, or a list of them."
+        ) from None
+    raw = _read_frame(pd.json_normalize(list(records.values())), "JSON")
+    raw.frame.index, raw.row_word = pd.Index(list(records)), "record" if is_list else "line"
+    return raw
 
 
 def _read_frame(frame: pd.DataFrame, note: str) -> RawTable:
     """The frame's columns, after those levels of its index that say more than a row number."""
     require_size(*frame.shape)
-    all_levels = [frame.index.get_level_values(number) for number in range(frame.index.nlevels)]
-    levels = [level for level in all_levels if _is_informative(level, frame)]
-    parts: list[pd.Series | pd.DataFrame] = [*map(_level_as_column, levels), frame.reset_index(drop=True)]
-    names = unique_names([*map(_level_name, levels), *frame.columns])
-    cells = pd.concat(parts, axis=1).set_axis(names, axis=1)
-    unnamed: list[str] = names[len(levels) :] if isinstance(frame.columns, pd.RangeIndex) else []
-    return RawTable(cells, [note], unnamed=frozenset(unnamed))
-
-
-def _is_informative(level: pd.Index, frame: pd.DataFrame) -> bool:
-    if not len(level):
-        return False
-    if level.name is not None:
-        return level.name not in frame.columns  # set_index(drop=False) leaves a copy
-    return frame.index.nlevels > 1 or _holds_times(level)
-
-
-def _holds_times(level: pd.Index) -> bool:
-    return level.dtype.kind in "mM" or isinstance(level, pd.PeriodIndex) or kind_of(str(level[0])) is Kind.DATE
-
-
-def _level_name(level: pd.Index) -> object:
-    if level.name:
-        return level.name
-    return "time" if _holds_times(level) else "id"
-
-
-def _level_as_column(level: pd.Index) -> pd.Series:
-    if isinstance(level, pd.TimedeltaIndex):
-        return pd.Series(level.total_seconds())
-    return pd.Series(level)
+    levels = []
+    for level in map(frame.index.get_level_values, range(frame.index.nlevels if len(frame) else 0)):
+        is_time = level.dtype.kind in "mM" or isinstance(level, pd.PeriodIndex) or kind_of(str(level[0])) is Kind.DATE
+        is_label = frame.index.nlevels > 1 or level.dtype.kind in "OU"
+        is_copy = level.name is not None and level.name in frame.columns  # as set_index(drop=False) leaves
+        if (level.name is not None or is_time or is_label) and not is_copy:
+            values = level.total_seconds() if isinstance(level, pd.TimedeltaIndex) else level
+            levels.append(pd.Series(values, name=level.name or ("time" if is_time else "id")))
+    names = unique_names([*(level.name for level in levels), *frame.columns])
+    parts: list[pd.Series | pd.DataFrame] = [*levels, frame.reset_index(drop=True)]
+    unnamed = names[len(levels) :] if isinstance(frame.columns, pd.RangeIndex) else []
+    return RawTable(pd.concat(parts, axis=1).set_axis(names, axis=1), [note], unnamed=frozenset(unnamed))

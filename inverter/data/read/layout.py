@@ -1,134 +1,104 @@
-"""Finding the table in a sheet of cells: titles above it, its header, a row of units, totals and notes below."""
+"""From the rows of a text file or a sheet to the table in them, without titles, units, totals and broken lines."""
 
 import logging
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from inverter.data.names import quoted, unique_names
-from inverter.data.read.header import column_names, find_header
+from inverter.data.read.header import RowPattern, column_names, find_header, has_word
 from inverter.data.read.options import Reading
-from inverter.data.read.pattern import RowPattern, Rows, find_pattern, has_word, start_of_data
-from inverter.data.read.raw import RawTable, as_text, blank_rows
+from inverter.data.read.raw import RawTable, as_text, blank_rows, require_size
 from inverter.data.read.spellings import Kind, kind_of
 from inverter.errors import InverterError, option
 
 log = logging.getLogger("inverter")
 
+Row = tuple[int, Sequence[Any]]  # a line's number and its cells
+
 HEAD_ROWS = 200  # how many rows the layout is judged by
 _MOST_FOOTER_ROWS = 30
+_CHUNK = 500_000  # cells that are held as Python strings at a time
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean|合計|合计|총계|합계)\b.{0,20}", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """Where the table starts in a file, and what its columns are called."""
 
     first_line: int  # of the data
     header_line: int | None
     names: list[str]  # empty without a header
+    skipped: dict[int, list[str]]  # the rows of units or descriptions under the header
     pattern: RowPattern
+    width: int
 
 
-def find_layout(head: Rows, reading: Reading) -> Layout:
-    """The layout, from the first rows by line number."""
-    rows = _filled_rows(head, reading.header)
-    rows = _with_missing_words_marked(rows, reading.missing)
-    pattern = find_pattern(rows)
-    start = start_of_data(rows, pattern)
-    above = {line: row for line, row in rows.items() if line < start}
-    _refuse_dates_across(above, pattern)
+def read_rows(rows: Iterator[Row], reading: Reading, note: str, separator: str | None = None) -> RawTable:
+    """`separator` is that of a text file. A sheet has none, and leaves out its empty rows and last cells."""
+    head = head_of(rows, reading)
+    layout = find_layout(head, reading)
+    for line, row in layout.skipped.items():
+        log.warning(f"Line {line}, under the header, holds no data and is skipped: {quoted(row)}.")
+    raw = RawTable(pd.DataFrame(), [note], "line" if separator else "row", separator, is_file=True)
+    body = chain((row for row in head if row[0] >= layout.first_line), rows)
+    raw.frame = _text_body(body, layout, raw) if separator else _sheet_body(list(body), layout)
+    raw.frame = _without_repeated_headers(raw.frame.iloc[: _end_of_data(raw, layout.pattern)], layout.names)
 
+    names = layout.names + [""] * (layout.width - len(layout.names))
+    used = [place for place in range(layout.width) if names[place] or (as_text(raw.frame[place]) != "").any()]
+    if used and not layout.names:
+        used = list(range(used[0], used[-1] + 1))  # names are positions, which a silent sensor must not shift
+    unique = unique_names(names[place] for place in used)
+    raw.frame = raw.frame[used].set_axis(unique, axis=1)
+    raw.unnamed = frozenset(name for name, place in zip(unique, used, strict=True) if not names[place])
+    raw.notes.append(f"header on {raw.row_word} {layout.header_line}" if layout.names else "no header")
+    return raw
+
+
+def head_of(rows: Iterator[Row], reading: Reading) -> list[Row]:
+    """The first rows, from the header on if the user has named its line."""
+    head, filled = [], 0
+    for line, row in rows:
+        if line >= (reading.header or 0) and (head or any(cell != "" for cell in row)):
+            head.append((line, row))
+            filled += any(cell != "" for cell in row)
+            require_size(len(head), len(row))
+        if filled == HEAD_ROWS:
+            break
+    return head
+
+
+def find_layout(head: list[Row], reading: Reading) -> Layout:
+    # Without this, a row of the user's word for missing, such as `offline`, would pass for names.
+    marks = {code: "NA" for code in reading.missing if kind_of(code) is Kind.WORD}
+    rows = {line: [marks.get(str(cell).strip(), str(cell).strip()) for cell in row] for line, row in head}
+    rows = {line: row for line, row in rows.items() if any(row)}
+    if not rows or (reading.header and reading.header not in rows):
+        advice = f"Line {reading.header} holds no names; check {option('Reading.header')}."
+        raise InverterError(f"The table is empty. {advice if reading.header else 'Export it again.'}")
+    pattern = RowPattern.of(rows)
+    start = pattern.start_of_data(rows)
     header = find_header(rows, start, pattern) if reading.header is None else reading.header
     if not header:
-        return Layout(_first_line_without_header(rows, start, pattern), None, [], pattern)
+        # A row such as `NA,NA` is data, though it does not look it.
+        titles = [line for line, row in rows.items() if pattern.is_annotation(row) and has_word(row)]
+        first = min([start, *(line for line in rows if len(rows[line]) >= pattern.width and line not in titles)])
+        width = max([pattern.width, *(len(row) for row in rows.values() if pattern.fits(row))])
+        return Layout(first, None, [], {}, pattern, width)
 
-    first_line = _first_line_under_header(rows, header, start, pattern)
-    row_above = above.get(header - 1, [])
-    row_below = above.get(header + 1, []) if header + 1 < first_line else []
-    return Layout(first_line, header, column_names(rows[header], row_above, row_below), pattern)
-
-
-def apply_layout(raw: RawTable, layout: Layout) -> RawTable:
-    """The table with named columns, and without its footer, repeated headers and empty unnamed columns."""
-    body = raw.frame.iloc[: _end_of_data(raw, layout.pattern)]
-    if layout.header_line:
-        body = _without_repeated_headers(body, layout.names)
-    names = layout.names + [""] * (body.shape[1] - len(layout.names))
-    used = _used_columns(body, layout.names, raw.row_word)
-    if len(used) < body.shape[1]:
-        body = body[used]
-    unique = unique_names(names[column] for column in used)
-    note = f"header on {raw.row_word} {layout.header_line}" if layout.names else "no header"
-    return replace(
-        raw,
-        frame=body.set_axis(unique, axis=1),
-        notes=[*raw.notes, note],
-        unnamed=frozenset(name for name, column in zip(unique, used, strict=True) if not names[column]),
-        is_file=True,
-    )
-
-
-def too_many_cells(where: str) -> InverterError:
-    """The error for a row that is wider than the table."""
-    return InverterError(
-        f"There are more cells on {where} than the table has columns. Name every column, put quotes around "
-        f"values that contain the separator, or give {option('Reading.separator')} or {option('Reading.header')}."
-    )
-
-
-def _filled_rows(head: Rows, header: int | None) -> Rows:
-    """The rows that hold something, from the header on if the user has named its line."""
-    rows = {line: row for line, row in head.items() if any(row) and line >= (header or 0)}
-    if header and header not in rows:
-        raise InverterError(f"The table is empty. Line {header} holds no names; check {option('Reading.header')}.")
-    if not rows:
-        raise InverterError("The table is empty. Export it again.")
-    return rows
-
-
-def _with_missing_words_marked(rows: Rows, missing: tuple[str, ...]) -> Rows:
-    """The rows with NA for the user's words for missing, or a row of `offline` would pass for names."""
-    words = {code for code in missing if kind_of(code) is Kind.WORD}
-    if not words:
-        return rows
-    return {line: ["NA" if cell in words else cell for cell in row] for line, row in rows.items()}
-
-
-def _refuse_dates_across(above: Rows, pattern: RowPattern) -> None:
-    """Refuse a table on its side: no column of dates, but a row of them above the data."""
-    if pattern.date_column is not None:
-        return
-    for line, row in above.items():
-        kinds = pattern.kinds(row)
-        dates = kinds.count(Kind.DATE)
-        if dates >= 3 and 2 * dates > len(kinds):
-            raise InverterError(f"Dates run across line {line}. Transpose the table, so that each row is a time.")
-
-
-def _first_line_without_header(rows: Rows, start: int, pattern: RowPattern) -> int:
-    """The first full-width row that is no title. A row such as `NA,NA` is data, though it does not look it."""
-    width = len(rows.get(start, []))
-    for line, row in rows.items():
-        if line >= start:
-            break
-        is_title = pattern.is_annotation(row) and has_word(row)
-        if len(row) >= width and not is_title:
-            return line
-    return start
-
-
-def _first_line_under_header(rows: Rows, header: int, start: int, pattern: RowPattern) -> int:
-    """The first line of data, past any rows of units or descriptions."""
-    below = [line for line in rows if line > header]
+    below, skipped = [line for line in rows if line > header], {}
     if not below:
         raise InverterError(f"The table has the names {quoted(rows[header])} but no rows of data. Export it again.")
     while below[0] < start and _explains_header(rows[below[0]], pattern):
         line = below.pop(0)
-        log.warning(f"Line {line}, under the header, holds no data and is skipped: {quoted(rows[line])}.")
-    return below[0]
+        skipped[line] = rows[line]
+    names = column_names(rows[header], rows.get(header - 1, []), skipped.get(header + 1, []))
+    return Layout(below[0], header, names, skipped, pattern, len(names))
 
 
 def _explains_header(row: list[str], pattern: RowPattern) -> bool:
@@ -139,72 +109,94 @@ def _explains_header(row: list[str], pattern: RowPattern) -> bool:
     return pattern.date_column is not None or Kind.WORD in pattern.kinds(row) or "-" in row
 
 
+def _sheet_body(rows: list[Row], layout: Layout) -> pd.DataFrame:
+    width = layout.width
+    if beside := [line for line, row in rows if len(row) > width]:
+        log.warning(f"Cells beside the table, under no name, are left out, first on row {beside[0]}.")
+    inside = {line: [*row[:width], *[""] * (width - len(row))] for line, row in rows if any(map(str, row[:width]))}
+    lines = range(min(inside, default=1), max(inside, default=0) + 1)
+    require_size(len(lines), width)
+    return pd.DataFrame(list(inside.values()), list(inside), range(width), dtype=object).reindex(lines, fill_value="")
+
+
+def _text_body(rows: Iterable[Row], layout: Layout, raw: RawTable) -> pd.DataFrame:
+    """Every cell as text, by line number. Of a broken line, only a time that stands first is kept."""
+    width, chunks, lines = layout.width, [], []
+    cells: list[str] = []
+    for line, row in rows:
+        if len(row) != width or isinstance(row, tuple):
+            if width > 1 and len(row) <= 1 and not "".join(row).strip():
+                continue
+            if len(row) > width and "".join(row[width:]).strip() and Kind.NUMBER in layout.pattern.kinds(list(row)):
+                raise InverterError(
+                    f"There are more cells on line {line} than the table has columns. Name every column, put quotes "
+                    f"around values that contain the separator, or give {option('Reading.separator')} or "
+                    f"{option('Reading.header')}."
+                )
+            is_short = len(row) < min(layout.pattern.width, width) and any(re.match(r"\s*-?\d", cell) for cell in row)
+            if is_short or (isinstance(row, tuple) and len(row) == width and _is_cut(row[-1], cells[::-width][:50])):
+                raw.damaged.append(line)
+                row = row[:1] if len(row) > 1 and layout.pattern.date_column == 0 else []
+            row = [*row[:width], *[""] * (width - len(row))]
+        if len(cells) > _CHUNK:
+            require_size(len(lines), width)
+            chunks.append(pa.array(cells[: -50 * width], pa.large_string()))
+            del cells[: -50 * width]
+        cells += row
+        lines.append(line)
+    require_size(len(lines), width)
+    flat = pa.concat_arrays([*chunks, pa.array(cells, pa.large_string())])
+    columns = {place: flat.take(np.arange(place, len(flat), width)) for place in range(width)}
+    frame = pd.DataFrame({place: pd.arrays.ArrowStringArray(column) for place, column in columns.items()}, lines)
+    if raw.damaged:
+        log.warning(
+            f"Lines that lack cells or are cut off are left out, since their values may be shifted or incomplete: "
+            f"{len(raw.damaged):,} in all, the first on line {raw.damaged[0]}."
+        )
+        if not frame[0][frame[0] != ""].is_unique:  # the first cell isn't all that places a row
+            frame.loc[raw.damaged, 0] = ""
+    return frame
+
+
+def _is_cut(cell: str, above: list[str]) -> bool:
+    """Whether the last cell of a line without an end is what is left of a number: 10 under a column of 1012.5."""
+    found = re.fullmatch(r"\s*(-|-?[1-9]\d*)", cell)
+    wholes = [int(number[1]) for other in above if (number := re.match(r"\s*-?(\d+)", other))]
+    if not found or len(wholes) < 5:
+        return False
+    digits = found[1].lstrip("-")
+    return len(digits) < len(str(min(wholes))) and 2 * int(digits or 0) < min(wholes)
+
+
 def _end_of_data(raw: RawTable, pattern: RowPattern) -> int:
     """How many rows are left without the totals, notes and blank rows at the end."""
     filled = np.flatnonzero(~blank_rows(raw.frame))
     for footer_rows, position in enumerate(filled[::-1]):
-        row = as_text(pd.Series(raw.frame.iloc[position].tolist(), dtype=object)).tolist()
+        row = [str(cell).strip() for cell in raw.frame.iloc[position].tolist()]
         if footer_rows == _MOST_FOOTER_ROWS or not _is_footer(row, pattern):
             return int(position) + 1
-        cells = [cell for cell in row if cell]
-        log.warning(f"The footer on {raw.where(position)} is left out: {quoted(cells, 3)}.")
+        log.warning(f"The footer on {raw.where(position)} is left out: {quoted(list(filter(None, row)), 3)}.")
     return 0
 
 
 def _is_footer(row: list[str], pattern: RowPattern) -> bool:
-    if pattern.date_column is None:
-        return _is_footer_without_dates(row, pattern)
+    kinds = pattern.kinds(row)
+    if pattern.date_column is None or pattern.date_column >= len(row):
+        # In a row that has its values, `mean` in a text column further right is an ordinary label.
+        labels = [row[0], *pattern.cells(row)] if Kind.NUMBER in kinds[:1] else row
+        is_note = len(row) > 1 and not any(row[1:]) and kind_of(row[0]) is Kind.WORD  # as `Source: the office` is
+        return is_note or any(map(_TOTAL.fullmatch, labels))
     label = row[pattern.date_column]
     if pattern.fits(row) or label[:1].isdigit():
         return False
-    if _names_a_total(row) or Kind.NUMBER not in pattern.kinds(row):
-        return True
     # Beside numbers, a label with a digit, such as `Feb 9`, is a mistyped date, which must not vanish.
-    return kind_of(label) is Kind.WORD and not re.search(r"\d", label)
-
-
-def _is_footer_without_dates(row: list[str], pattern: RowPattern) -> bool:
-    values = [row[column] for column in pattern.value_columns]
-    first_value = values[0] if values else row[0]
-    # In a row that has its values, `mean` in a text column further right is an ordinary label.
-    labels = [row[0], *values] if first_value else row
-    if _names_a_total(labels):
-        return True
-    kinds = pattern.kinds(row)
-    fills_only_first_cell = len(row) > 1 and not any(row[1:])  # as `Source: the office` does
-    return fills_only_first_cell and Kind.WORD in kinds and Kind.NUMBER not in kinds
-
-
-def _names_a_total(cells: list[str]) -> bool:
-    return any(_TOTAL.fullmatch(cell) for cell in cells)
+    is_word = kind_of(label) is Kind.WORD and not re.search(r"\d", label)
+    return is_word or Kind.NUMBER not in kinds or any(map(_TOTAL.fullmatch, row))
 
 
 def _without_repeated_headers(body: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """Files joined end to end repeat their header."""
-    names = names[:20]  # enough to know it by
-    repeats = np.arange(len(body))
-    for column, name in enumerate(names):
-        matches = as_text(body[column].iloc[repeats]) == name
-        repeats = repeats[matches.to_numpy(bool)]
-    if len(repeats) and has_word(names):  # a row of data may equal a header of numbers
-        return body.drop(body.index[repeats])
-    return body
-
-
-def _used_columns(body: pd.DataFrame, names: list[str], row_word: str) -> list[int]:
-    """The columns that have a name or hold something. Cells past the end of the header are refused."""
-    used = []
-    for column in range(body.shape[1]):
-        is_under_header = column < len(names)
-        if is_under_header and names[column]:
-            used.append(column)
-            continue
-        filled = (as_text(body[column]) != "").to_numpy(bool)
-        if not filled.any():
-            continue
-        if names and not is_under_header:
-            raise too_many_cells(f"{row_word} {body.index[int(filled.argmax())]}")
-        used.append(column)
-    if used and not names:
-        return list(range(used[0], used[-1] + 1))  # names are positions, which a silent sensor must not shift
-    return used
+    """Files joined end to end repeat their header. A row of data may equal a header of numbers."""
+    repeats = np.arange(len(body) if has_word(names[:20]) else 0)
+    for column, name in enumerate(names[:20]):  # enough to know it by
+        repeats = repeats[(as_text(body[column].iloc[repeats]) == name).to_numpy(bool)]
+    return body.drop(body.index[repeats]) if len(repeats) else body

@@ -1,9 +1,12 @@
-"""What a user can say about a table when the reader's own choice is wrong."""
+"""What a user can say about a table where the reader can't tell, or chooses wrongly."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args, get_type_hints
+
+import pandas as pd
 
 from inverter.data.names import as_strings
+from inverter.data.steps import parse_step
 from inverter.errors import InverterError, option, require_count
 
 
@@ -35,28 +38,51 @@ class Reading:
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """The order of day, month and year in dates such as 01/02/03."""
     sheet: str | None = None
-    """The name of the sheet to read from a workbook."""
+    """The name of the sheet to read from a workbook, or "all" to join those with the same columns."""
     keep: tuple[str, ...] = ()
-    """Columns to use although they look like row numbers or parts of a date, or hold text."""
+    """Columns to use although they look like row numbers, ids or parts of a date, or hold text."""
     outliers: Literal["missing", "keep"] | None = None
-    """What a model makes of a lone reading far outside its column's range. By default, it counts as missing."""
+    """What becomes of codes such as -9999 and of lone impossible readings. By default, they count as missing."""
+    id: tuple[str, ...] = ()
+    """The columns that name each row's series, or "none" if all rows are of one."""
+    drop: tuple[str, ...] = ()
+    """Columns to leave out."""
+    time_format: str | None = None
+    """The form of the times in strptime's codes, such as "%d.%m.%Y %Hh%M"."""
+    timezone: str | None = None
+    """The zone whose clock the data follows, such as Europe/Paris or UTC."""
+    time_across: bool | None = None
+    """Whether the column names are times, and each row is a series."""
+    step: str | None = None
+    """The step to resample to, such as 15min, 1h, 1D, week or month."""
+    aggregate: Literal["sum", "mean", "min", "max", "last", "count"] | None = None
+    """How to combine the rows that fall in one step."""
+    gaps: Literal["missing", "zero"] | None = None
+    """What a step without a row means."""
+    unit: tuple[str, ...] = ()
+    """The unit to convert a column such as "900 ms", "1.2 s" to, as in latency=ms. By default, its commonest."""
 
     def __post_init__(self) -> None:
         # JSON hands back lists, and Python callers write missing=-200.
-        for field in ("missing", "keep"):
+        for field in ("missing", "keep", "id", "drop", "unit"):
             object.__setattr__(self, field, as_strings(getattr(self, field)))
-        if self.decimal not in (None, ".", ","):
-            raise InverterError(f"{option('Reading.decimal')} must be '.' or ',', got {self.decimal!r}.")
-        if self.date_order not in (None, "dmy", "mdy", "ymd"):
-            raise InverterError(f"{option('Reading.date_order')} must be dmy, mdy or ymd, got {self.date_order!r}.")
-        if self.outliers not in (None, "missing", "keep"):
-            raise InverterError(f"{option('Reading.outliers')} must be missing or keep, got {self.outliers!r}.")
+        for field, choices in _CHOICES.items():
+            if getattr(self, field) not in (None, *choices):
+                wanted = " or ".join(map(repr, choices))
+                raise InverterError(f"{option(f'Reading.{field}')} must be {wanted}, got {getattr(self, field)!r}.")
+        for field in ("time", "time_format", "timezone", "step"):
+            if not isinstance(getattr(self, field), str | None):
+                raise InverterError(f"{option(f'Reading.{field}')} must be text, got {getattr(self, field)!r}.")
         if self.header is not None:
             require_count(option("Reading.header"), self.header, minimum=0)
-        if not isinstance(self.time, str | None):
+        if self.step is not None:
+            parse_step(self.step)
+        try:
+            pd.Timestamp(0, tz=self.timezone)
+        except (KeyError, ValueError, IndexError, OSError):
             raise InverterError(
-                f"{option('Reading.time')} must be a column name, or several separated by commas, got {self.time!r}."
-            )
+                f"{option('Reading.timezone')} must be a name such as Europe/Paris or UTC, got {self.timezone!r}."
+            ) from None
 
     def keeping(self, names: tuple[str, ...]) -> "Reading":
         """With these columns kept too, as known covariates must be. A comma separates names, or is part of one."""
@@ -67,3 +93,9 @@ class Reading:
     def ignores_time(self) -> bool:
         """Whether `time` is "none", so that rows are taken as they come."""
         return self.time is not None and self.time.strip().lower() == "none"
+
+
+_CHOICES = {
+    field: get_args(get_args(get_type_hints(Reading)[field])[0])
+    for field in ("decimal", "date_order", "outliers", "aggregate", "gaps")
+}

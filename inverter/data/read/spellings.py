@@ -1,41 +1,45 @@
-"""How people write missing values, numbers, dates and the names of special columns."""
+"""How people write missing values, numbers and the names of special columns."""
 
 import re
 from enum import Enum
 
+import numpy as np
+import pandas as pd
+
 from inverter.data.names import name_key
+from inverter.data.read.raw import TEXT_KINDS, as_text
+from inverter.data.read.stamps import read_stamp, vocabulary
 
 _SPREADSHEET_ERRORS = {"#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#nv"}
-_PLACEHOLDERS = {"", "?", ".", "..", "...", "-", "--", "---", "\u2013", "\u2014", "\\n"}
-_MISSING_WORDS = {"na", "n/a", "n.a.", "n/d", "nan", "-nan", "nat", "<na>", "null", "none", "nil", "missing"}
-MISSING = frozenset(_SPREADSHEET_ERRORS | _PLACEHOLDERS | _MISSING_WORDS)
-MONTH = (
-    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
-    "|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
-)
-WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
-# Its groups are the hours, the minutes, the seconds, and am or pm.
-CLOCK = re.compile(r"(\d{1,2})(?:[:.](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))?|(?= ?[ap]m)) ?([ap]m)?", re.IGNORECASE)
+_PLACEHOLDERS = {"", "?", ".", "..", "...", ":", "-", "--", "---", "\u2013", "\u2014", "\\n"}
+_MISSING_WORDS = {"na", "n/a", "n.a.", "n/d", "n/e", "nan", "-nan", "nat", "<na>", "null", "none", "nil", "missing"}
+MISSING = frozenset(_SPREADSHEET_ERRORS | _PLACEHOLDERS | _MISSING_WORDS | {"unavailable", "unknown"})
 
-_DAY_FORMS = (
-    r"\d{4}[-/.] ?\d\d?[-/.] ?\d\d?\.?",  # 2024-01-31
-    r"\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)",  # 31/01/2024, 1/31/24
-    r"\d{4}[-/]\d\d?|\d\d?/\d{4}|\d\d-\d{4}",  # 2024-01, 1/2024
-    r"\d{8}(?=[t ]\d\d:?\d\d)",  # 20240131T0930
-    r"\d{4} ?[年년] ?\d\d? ?[月월](?: ?\d\d? ?[日일])?",  # 2024年1月31日
-    r"\d{4}[- ]?[qmw]\d\d?|q[1-4][-/ ]?\d{4}",  # 2024Q1, 2024M01, 2024-W05, Q1 2024
-    # 31 Jan 2024, January 31st, 2024, Jan-24
-    rf"(?:\d\d?(?:st|nd|rd|th)?[-/. ]*)?{MONTH}[-/. ]*(?:\d\d?(?:st|nd|rd|th)?[-/, ]+)?(?:\d{{4}}|\d\d)",
-    rf"\d{{4}}[-/ ]{MONTH}(?:[-/ ]\d\d?)?",  # 2024-Jan-31
-)
-# Its groups are the day, in one of those forms, and the clock with its zone.
-DATE = re.compile(rf"(?:{WEEKDAY})?({'|'.join(_DAY_FORMS)})(?: ?\(\w{{1,9}}\))?(?:[t_:, ]+(\d.*))?", re.IGNORECASE)
+_PLAIN_NUMBER = re.compile(r"-?\d*[.,]?\d+")
 _NUMBER = re.compile(r"[-+\u2212($€£¥₩\s]*([.,]?\d[\d.,:'\s]*(e[-+]?\d+)?|inf|infinity)[-)%$€£\s]*", re.IGNORECASE)
+_NUMBER_WITH_UNIT = re.compile(r"-?\d+(\.\d+ ?| )[^\d\s.,-]{1,5}")
+CLOCK = re.compile(r"(\D{2,3} ?)?\d\d?([:.h]\d\d|( ?[ap]\.? ?m|[h時时시])).*", re.IGNORECASE)
 
-_DATE_WORDS = "date|datum|fecha|dato|日付|年月日|日期|날짜|일자"
-_TIME_WORDS = "time|timestamp|datetime|epoch|unix|unixtime|zeit|uhrzeit|heure|hora|日時|時刻|时间|시간|일시"
-DATE_NAME = re.compile(rf"(.* )?({_DATE_WORDS})( .*)?|day|ds")
+_DATE_WORDS = "date|datum|fecha|dato|дата|日付|年月日|日期|날짜|일자"
+_TIME_WORDS = "time|timestamp|datetime|epoch|unix|unixtime|zeit|uhrzeit|heure|hora|время|日時|時刻|时间|시간|일시"
+DATE_NAME = re.compile(rf"(.* )?({_DATE_WORDS})( .*)?|day|ds|month|(time )?period|yyyymm(dd)?")
 TIME_NAME = re.compile(rf"(.* )?({_DATE_WORDS}|{_TIME_WORDS})( .*)?|ds|ts|period|day|week|month|yyyymm(dd)?|.+ at")
+# Of a column that numbers the parts of a day, such as `Hour Ending` and `Settlement Period`.
+SLOT_NAME = re.compile(r"(.* )?(hour|hr|he|stunde|heure|hora|period|interval|slot)( .*)?|time|hhmm|[時시]")
+_PART_NAMES = {
+    "year": "year yr yyyy jahr année año ano 年 년 연도 fiscalyear fy",
+    "quarter": "quarter qtr quartal",
+    "month": "month mon mo mnth monat mois mes 月 월",
+    "week": "week wk kw weekofyear isoweek woche kalenderwoche semaine semana",
+    "day": "day dy dd dayofmonth tag jour día dia 日 일",
+    "doy": "doy dayofyear",
+    "weekday": "weekday dayofweek dow wday wochentag",
+    "weekend": "weekend isweekend",
+    "hour": "hour hr hh hourofday stunde 時 시",
+    "minute": "minute min mn 分 분",
+    "second": "second sec 秒 초",
+}
+_PARTS = {name: part for part, names in _PART_NAMES.items() for name in names.split()}
 
 
 class Kind(Enum):
@@ -56,13 +60,52 @@ def kind_of(cell: str) -> Kind:
     cell = cell.strip()
     if cell.lower() in MISSING:
         return Kind.BLANK
-    if len(cell) > 64:
+    if _PLAIN_NUMBER.fullmatch(cell):
+        return Kind.NUMBER
+    if len(cell) > 100:
         return Kind.WORD
-    if DATE.fullmatch(cell):
+    if is_date(cell):
         return Kind.DATE
-    return Kind.NUMBER if _NUMBER.fullmatch(cell) else Kind.WORD
+    return Kind.NUMBER if _NUMBER.fullmatch(cell) or _NUMBER_WITH_UNIT.fullmatch(cell) else Kind.WORD
+
+
+def is_date(cell: str) -> bool:
+    """Whether the text is a date in some reading, as `1 234 56`, a phone number and a bare `2024` are not."""
+    stamp = read_stamp(cell) if re.search(r"[^\d ]", cell) else None
+    days = stamp.days.values() if stamp else ()
+    return any((year < 100 or 1600 < year < 2200) and month <= 12 and day <= 53 for year, month, day in days)
 
 
 def is_named(name: str, pattern: re.Pattern[str]) -> bool:
     """Whether the whole name matches, blind to case and spacing."""
     return pattern.fullmatch(name_key(name)) is not None
+
+
+def part_named(name: str) -> str | None:
+    """The part of a date or a clock that a column's name stands for.
+
+    >>> part_named("Jahr"), part_named("Day of year"), part_named("load")
+    ('year', 'doy', None)
+    """
+    return _PARTS.get(name_key(name).replace(" ", ""))
+
+
+def sample_cells(column: pd.Series) -> list[str]:
+    """Some filled cells from all over a column of text. A column of another type has none."""
+    if column.dtype.kind not in TEXT_KINDS:
+        return []
+    cells = [str(cell).strip() for cell in column.array[:: max(len(column) // 10, 1)].tolist()]
+    return [cell for cell in cells if cell.lower() not in MISSING and len(cell) <= 100]
+
+
+def time_numbers(column: pd.Series) -> pd.Series:
+    """The column as floats, in which `Q3`, `M03` and `March` are 3. NaN where a cell is no number."""
+    if column.dtype.kind in "iuf":
+        return column.astype(float)
+    codes, cells = pd.factorize(as_text(column).str.lower())
+    digits = cells.str.replace(r"^(q|m|k?w|he?|p) ?(\d)", r"\2", regex=True).str.replace(",", ".")
+    numbers = pd.to_numeric(pd.Series(digits, dtype=object), errors="coerce").astype(float)
+    if numbers.isna().all():
+        months = pd.Series([vocabulary().get(cell.rstrip(".")) for cell in cells], dtype=object)
+        numbers = pd.to_numeric(months, errors="coerce").astype(float)
+    return numbers.where(np.isfinite(numbers)).take(codes).set_axis(column.index)

@@ -1,193 +1,194 @@
 """Finding the columns that tell the time."""
 
 import re
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from inverter.data.names import name_key, require_names
-from inverter.data.read.dates import dates_from_numbers, parse_clocks
+from inverter.data.read.dates import dates_from_numbers
 from inverter.data.read.options import Reading
-from inverter.data.read.raw import TEXT_KINDS, RawTable
-from inverter.data.read.spellings import CLOCK, DATE_NAME, MONTH, TIME_NAME, Kind, is_named, kind_of
-from inverter.data.read.time_cells import (
-    CLOCK_PART_SECONDS,
-    holds_am_pm,
-    holds_clocks,
-    holds_dates,
+from inverter.data.read.raw import RawTable, split_names
+from inverter.data.read.spellings import (
+    CLOCK,
+    DATE_NAME,
+    SLOT_NAME,
+    TIME_NAME,
+    Kind,
+    is_date,
+    is_named,
+    kind_of,
     part_named,
     sample_cells,
     time_numbers,
 )
 from inverter.errors import InverterError, option
 
-_PARTS_BESIDE_YEAR = (("month", "day"), ("doy",), ("month",), ("week",), ("quarter",), ())  # finest first
-_LABEL = re.compile(rf"(?!{MONTH})[^\W\d]+ ?\d+", re.IGNORECASE)  # such as Week 1
-_COUNT_WITH_UNIT = re.compile(rf"[\d.,]+ ?(?!{MONTH})[^\W\d]+", re.IGNORECASE)  # such as 15 ms
+_PARTS_BESIDE_YEAR = (("month", "day"), ("doy",), ("week",), ("month",), ("quarter",), ())  # finest first
+_COUNTER_NAME = re.compile(r"(time ?)?(step|idx|index)|t|sample|tick|frame|cycle")
+_LABEL = re.compile(r"(week|day|month|period|step|t|d) ?\d{1,3}|[\d.,]+ ?(ms|s|sec|min|h)", re.IGNORECASE)
+_TIME_LIKE = re.compile(r".*(\d:\d\d|(?<!\d)(19|20)\d\d(?!\d)|\d\d?[-/]\d\d?$).*")
 _LEAST_STAMP = 1e7  # numbers above it, such as 20240131 or seconds since 1970, tell a whole date
-
-
-class _Merit(NamedTuple):
-    """What speaks for one column of dates over another, weightiest first."""
-
-    is_not_clock: bool
-    varies: bool
-    has_time_name: bool
-    has_plain_time_name: bool  # `month` rather than `load time`
-    distinct_values: int
 
 
 def find_time_columns(raw: RawTable, reading: Reading, kept: list[str]) -> list[str]:
     """The columns that the user names as the time, or else those that look like it and are not `kept`."""
     frame = raw.frame
-    names: list[str] = [name for name in frame.columns if name not in kept]
     if reading.time and not reading.ignores_time:
-        return require_names(_split_names(reading.time, names), list(frame.columns), option("Reading.time"))
-    day_columns = _day_columns(raw, names)
-    if day_columns:
-        others = [name for name in names if name not in day_columns]
-        return day_columns + _clock_columns(frame, others, day_columns)
-    if not reading.ignores_time:
-        _refuse_unread_times(frame, names)
-    return []
+        return require_names(split_names([reading.time], raw), list(frame.columns), option("Reading.time"))
+    names: list[str] = [name for name in frame.columns if name not in kept]
+    cells = {name: sample_cells(frame[name]) for name in names}
+    unread = [name for name in names if _could_be_times(name, cells[name])]
+    days = _day_columns(raw, names, cells)
+    unread = [name for name in unread if not days or _is_finer(frame, name, days)]
+    if days:
+        days += _clock_columns(frame, {name: cells[name] for name in names if name not in days}, days)
+    if unread and not set(unread) & set(days) and not reading.ignores_time:
+        if reading.time_format:
+            return unread[:1]
+        # Left out as text, such a column would hide gaps and rows that run backwards.
+        raise InverterError(
+            f"Column {unread[0]!r} seems to hold the time, but {cells[unread[0]][0]!r} is not a whole date in a known "
+            f"form. Spell out the form, as in {option('Reading.time_format', '%d.%m.%Y %H:%M')}; or leave the column "
+            f"out with {option('Reading.drop', unread[0])} or {option('Reading.time', 'none')}."
+        )
+    return days
 
 
-def _split_names(given: str, names: list[str]) -> list[str]:
-    if given in names:  # a column's own name may hold a comma
-        return [given]
-    return [name.strip() for name in given.split(",")]
+def holds_dates(name: str, column: pd.Series, cells: list[str]) -> bool:
+    """Whether the column holds timestamps, periods, or mostly dates. Only under a name for time is 03.2024 one."""
+    if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype):
+        return True
+    dates = [cell for cell in cells if kind_of(cell) is Kind.DATE]
+    if len(dates) < len(cells) and (is_named(name, TIME_NAME) or part_named(name)):
+        dates = [cell for cell in cells if is_date(cell)]
+    return 2 * len(dates) > len(cells)
 
 
-def _day_columns(raw: RawTable, names: list[str]) -> list[str]:
-    """In order of preference: dates, numbers that tell a date, a year with its finer parts, or a count."""
+def holds_clocks(name: str, cells: list[str]) -> bool:
+    """18:00 and 18h00 under any name; 18.00.00 too, since no number is written so; 18.00 only under a name for time."""
+    clocks = [cell for cell in cells if CLOCK.fullmatch(cell)]
+    if clocks and not is_named(name, TIME_NAME):
+        clocks = [cell for cell in clocks if re.search(r"\d[:h]\d\d|\.\d\d\.|\d ?[AaPp][Mm]$|[時时시]", cell)]
+    return 2 * len(clocks) > len(cells)
+
+
+def holds_am_pm(cells: list[str]) -> bool:
+    return bool(cells) and all(cell.lower() in ("am", "pm") for cell in cells)
+
+
+def columns_by_part(frame: pd.DataFrame, names: list[str]) -> dict[str, str]:
+    """The first column that is named for each part of a date or a clock. A `period` is told by how far it counts."""
+    columns = {part: name for name in reversed(names) if (part := part_named(name))}
+    for name in names:
+        if name_key(name) == "period" and (last := time_numbers(frame[name]).max()) in (4, 12):
+            columns.setdefault("quarter" if last == 4 else "month", name)
+    if "week" in columns and time_numbers(frame[columns["week"]]).max() not in range(6, 54):
+        del columns["week"]  # kW, or the week of the month
+    return columns
+
+
+def _day_columns(raw: RawTable, names: list[str], cells: dict[str, list[str]]) -> list[str]:
+    """Of the columns that tell a date, those that tell the most rows apart. Failing any, one that counts time."""
     frame = raw.frame
-    dated = [name for name in names if holds_dates(frame[name])]
-    if dated:
-        merits = {name: _merit(name, frame[name]) for name in dated}
-        return [max(dated, key=lambda name: merits[name])]
-    counted = [name for name in names if _counts_time(raw, name)]
-    for name in counted:
-        if time_numbers(frame[name]).median() > _LEAST_STAMP:
-            return [name]
-    return _year_and_finer_parts(frame, names) or counted[:1]
+    dated = [name for name in names if holds_dates(name, frame[name], cells[name])]
+    counted = [name for name in names if name not in dated and _counts_time(raw, name)]
+    options = [[max(dated, key=lambda name: _merit(name, frame[name], cells[name]))]] if dated else []
+    options += [[name] for name in counted if _as_dates(name, time_numbers(frame[name])) is not None]
+    columns = columns_by_part(frame, [name for name in names if name not in dated])
+    if "year" in columns and 1000 <= time_numbers(frame[columns["year"]]).median() < 3000:
+        finer = next(parts for parts in _PARTS_BESIDE_YEAR if all(part in columns for part in parts))
+        options.append([columns[part] for part in ("year", *finer)])
+    if len(options) > 1:
+        return min(options, key=lambda columns: frame.duplicated(columns).sum())
+    return options[0] if options else counted[:1]
 
 
-def _merit(name: str, column: pd.Series) -> _Merit:
-    key = name_key(name)
-    distinct = column.nunique()
-    # 18.00.00 passes for a date.
-    is_clock = all(CLOCK.fullmatch(cell) for cell in sample_cells(column)) and not is_named(name, DATE_NAME)
+def _merit(name: str, column: pd.Series, cells: list[str]) -> tuple[int, ...]:
+    """What speaks for one column of dates over another, weightiest first."""
+    key, distinct = name_key(name), column.nunique()
+    is_clock = bool(cells) and all(re.fullmatch(r"\d\d?\.\d\d\.\d\d", cell) for cell in cells)  # 18.00.00
     has_time_name = is_named(name, TIME_NAME) and not key.endswith(" at")  # `updated at` is about the record
-    return _Merit(
-        is_not_clock=not is_clock,
-        varies=distinct > 1,
-        has_time_name=has_time_name,
-        has_plain_time_name=has_time_name and " " not in key,
-        distinct_values=distinct,
-    )
+    is_plain = has_time_name and " " not in key  # `month` rather than `load time`
+    return not is_clock or is_named(name, DATE_NAME), distinct > 1, has_time_name, is_plain, distinct
 
 
-def _columns_by_part(names: list[str]) -> dict[str | None, str]:
-    """The first column that is named for each part of a date or a clock."""
-    return {part_named(name): name for name in reversed(names)}
-
-
-def _year_and_finer_parts(frame: pd.DataFrame, names: list[str]) -> list[str]:
-    columns = _columns_by_part(names)
-    if "year" not in columns or not 1000 <= time_numbers(frame[columns["year"]]).median() < 3000:
-        return []
-    finer = next(parts for parts in _PARTS_BESIDE_YEAR if all(part in columns for part in parts))
-    return [columns[part] for part in ("year", *finer)]
+def _as_dates(name: str, numbers: pd.Series) -> pd.Series | None:
+    return dates_from_numbers(numbers, is_named(name, DATE_NAME))
 
 
 def _counts_time(raw: RawTable, name: str) -> bool:
-    """Whether a numeric column is the time rather than, say, a measured duration."""
-    has_time_name = is_named(name, TIME_NAME)
-    if not has_time_name and name != raw.frame.columns[0]:
+    """Whether a numeric column is the time rather than, say, a `response time` or the month of the year."""
+    has_time_name, is_counter = is_named(name, TIME_NAME), is_named(name, _COUNTER_NAME)
+    if not (has_time_name or is_counter or name == raw.frame.columns[0]):
         return False
     numbers = time_numbers(raw.frame[name]).dropna()
     gaps = np.diff(np.unique(numbers))
-    fewest_gaps = 1 if has_time_name else 4
-    if len(gaps) < fewest_gaps or 2 * len(numbers) < len(raw.frame):
+    if len(gaps) < (1 if has_time_name else 4) or 2 * len(numbers) < len(raw.frame):
         return False
-    is_date = dates_from_numbers(numbers, is_named(name, DATE_NAME)) is not None
-    is_stamp = is_date and bool(numbers.median() > _LEAST_STAMP)
-    if has_time_name:
-        return is_stamp or _runs_like_time(name_key(name), numbers, gaps, is_date)
-    return is_stamp and _has_exact_beat(gaps)
-
-
-def _has_exact_beat(gaps: np.ndarray) -> bool:
-    """Without a name, only this tells seconds since 1970 from a signal on a large offset."""
-    return bool((gaps % 1 == 0).all() and (gaps == np.median(gaps)).mean() >= 0.7)
-
-
-def _runs_like_time(key: str, numbers: pd.Series, gaps: np.ndarray, is_date: bool) -> bool:
-    """Whether numbers under a name for time are in order or evenly spaced, as a `response time` is not."""
+    is_dated = _as_dates(name, numbers) is not None
+    is_stamp = is_dated and bool(numbers.median() > _LEAST_STAMP)
     is_sorted = numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing
-    is_even = bool(np.isclose(gaps, np.median(gaps), rtol=0.05).mean() >= 0.7)
-    if key in ("day", "week", "month", "period") and not is_date:
-        return is_sorted and is_even and numbers.is_unique  # if it cycles, it is a calendar feature
-    repeat_equally = numbers.value_counts().nunique() == 1  # as a long table's times do
-    is_time_like = is_date or key == "ds" or repeat_equally
-    return is_sorted or (is_even and is_time_like)
+    is_even = bool(np.isclose(gaps, np.median(gaps), rtol=1e-9 if is_stamp else 0.05).mean() >= 0.7)
+    # Each series of a long table counts up from the start, or they all take turns.
+    is_long = not numbers.is_unique and is_even and (is_sorted or (numbers.diff() > 0).mean() > 0.75)
+    if not has_time_name:  # only its exact beat tells seconds since 1970 from a signal on a large offset
+        return (is_stamp and is_even and bool((gaps % 1 == 0).all())) or (
+            is_counter and is_long and raw.frame.shape[1] > 2
+        )
+    if name_key(name) in ("day", "week", "month", "period") and not is_dated:
+        return is_even and (is_sorted or (is_long and len(gaps) + 1 not in (7, 12, 31, 52, 53)))
+    repeat_equally = numbers.value_counts().nunique() == 1
+    return is_stamp or is_sorted or is_long or (is_even and (is_dated or repeat_equally or name_key(name) == "ds"))
 
 
-def _clock_columns(frame: pd.DataFrame, names: list[str], day_columns: list[str]) -> list[str]:
-    """The columns that add a time of day. They are wanted only where the days repeat."""
-    if not frame.duplicated(day_columns).any() or _has_own_clock(frame[day_columns[0]]):
+def _clock_columns(frame: pd.DataFrame, cells: dict[str, list[str]], days: list[str]) -> list[str]:
+    """The columns that add a time of day. They are wanted only where the days repeat and have none."""
+    # A spreadsheet adds 00:00:00 to every date.
+    first = frame[days[0]].iloc[:: max(len(frame) // 50, 1)]
+    has_clock = any(":" in str(cell) and "00:00:00" not in str(cell) for cell in first)
+    if has_clock or not frame.duplicated(days).any():
         return []
-    clocks = [name for name in names if holds_clocks(name, frame[name])]
-    if clocks:
+    if clocks := [name for name in cells if holds_clocks(name, cells[name])]:
         best = max(clocks, key=lambda name: is_named(name, TIME_NAME))
-        am_pm = [name for name in names if holds_am_pm(frame[name])]
-        return [best, *am_pm[:1]]
-    columns = _columns_by_part(names)
-    if "hour" in columns:
-        return _hour_and_finer_parts(frame, columns, day_columns)
-    return _clock_without_colon(frame, names)
-
-
-def _has_own_clock(dates: pd.Series) -> bool:
-    """A spreadsheet adds 00:00:00 to every date, so midnight does not count."""
-    return any(":" in cell and "00:00:00" not in cell for cell in sample_cells(dates))
-
-
-def _hour_and_finer_parts(frame: pd.DataFrame, columns: dict[str | None, str], day_columns: list[str]) -> list[str]:
-    """As many parts as it takes to tell the rows apart: beside hourly rows, `min` is a minimum."""
-    found: list[str] = []
-    for part in CLOCK_PART_SECONDS:
-        if part not in columns or not frame.duplicated(day_columns + found).any():
-            break
-        found.append(columns[part])
+        return [best, *[name for name in cells if holds_am_pm(cells[name])][:1]]
+    columns = columns_by_part(frame, list(cells))
+    slots = [name for name in cells if is_named(name, SLOT_NAME) and _numbers_a_day(name, time_numbers(frame[name]))]
+    found = [columns["hour"]] if "hour" in columns else slots[:1]
+    for part in ("minute", "second"):  # as many as it takes: beside hourly rows, `min` is a minimum
+        if found and part in columns and frame.duplicated(days + found).any():
+            found.append(columns[part])
     return found
 
 
-def _clock_without_colon(frame: pd.DataFrame, names: list[str]) -> list[str]:
-    """The column, if any, that writes 09:30 as 930."""
-    for name in names:
-        if name_key(name) in ("time", "hhmm") and parse_clocks(frame[name]).notna().all():
-            return [name]
-    return []
+def _numbers_a_day(name: str, numbers: pd.Series) -> bool:
+    """Whether these are hours, clocks such as 930, or the 48 half-hours or the like of a day."""
+    if not ((numbers % 1 == 0) & (numbers >= 0)).all():
+        return False
+    if name_key(name) in ("time", "hhmm") and (numbers % 100 < 60).all():
+        return bool(numbers.max() < 240_000)
+    return slots_in_a_day(numbers) is not None or (numbers.max() <= 24 and "hour" in name_key(name).split())
 
 
-def _refuse_unread_times(frame: pd.DataFrame, names: list[str]) -> None:
-    """Left out as text, such a column would hide gaps and rows that run backwards."""
-    for name in names:
-        if not is_named(name, TIME_NAME) or frame[name].dtype.kind not in TEXT_KINDS:
-            continue
-        cells = sample_cells(frame[name])
-        times = [cell for cell in cells if _could_be_a_time(cell)]
-        if 2 * len(times) > len(cells) and not _COUNT_WITH_UNIT.fullmatch(times[0]):
-            raise InverterError(
-                f"Column {name!r} seems to hold the time, but {times[0][:60]!r} is not a whole date in a known form. "
-                f"Write dates as 2024-01-31, or take rows as they come with {option('Reading.time', 'none')}."
-            )
+def slots_in_a_day(numbers: pd.Series) -> int | None:
+    """Into how many equal parts these numbers cut a day, which daylight saving may make an hour longer."""
+    count = numbers.nunique()
+    is_full = numbers.min() in (0, 1) and numbers.max() - numbers.min() + 1 == count
+    return next((slots for slots in (24, 48, 96, 144, 288) if is_full and count in (slots, slots * 25 // 24)), None)
 
 
-def _could_be_a_time(cell: str) -> bool:
-    """Whether the cell is text with a digit in it, such as `3. März 2024` or `01-31 18:00`."""
-    is_text = kind_of(cell) is Kind.WORD or ":" in cell
-    has_digit = re.search(r"\d", cell) is not None
-    return is_text and has_digit and not _LABEL.fullmatch(cell)
+def _could_be_times(name: str, cells: list[str]) -> bool:
+    """Whether it is text such as `01-31 18:00` or `P3 2024` or, under a name for time, any with a digit."""
+    words = [cell for cell in cells if ":" in cell or kind_of(cell) is Kind.WORD]
+    if not words or len(set(cells)) == 1:
+        return False
+    has_time_name = is_named(name, TIME_NAME) or part_named(name) is not None
+    times = [cell for cell in words if _TIME_LIKE.fullmatch(cell) or (has_time_name and re.search(r"\d", cell))]
+    times = [cell for cell in times if not _LABEL.fullmatch(cell) and kind_of(cell) is not Kind.DATE]
+    return 2 * len(times) > len(cells)
+
+
+def _is_finer(frame: pd.DataFrame, name: str, days: list[str]) -> bool:
+    """Whether a column under a name for time splits rows that share the days, and so must not pass for their id."""
+    has_time_name = is_named(name, TIME_NAME) or is_named(name, SLOT_NAME)
+    return has_time_name and frame.duplicated([*days, name]).sum() < frame.duplicated(days).sum() / 2
