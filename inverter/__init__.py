@@ -3,22 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from inverter import variants
 from inverter.errors import InverterError
-from inverter.model import invert
 from inverter.version import __version__
 
 if TYPE_CHECKING:
-    from inverter import testing
+    from inverter import testing, variants
     from inverter.data import Reading
     from inverter.forecaster import Forecaster, fit, load
+    from inverter.model import invert
     from inverter.storage.official import load_official
     from inverter.training import Training
 else:
-    # invert() needs none of these, and most bring in pandas.
+    # invert() needs no pandas, and the command line must be able to catch Ctrl-C before torch is imported.
     _LAZY = {
         "Forecaster": "forecaster",
         "fit": "forecaster",
+        "invert": "model",
         "load": "forecaster",
         "load_official": "storage.official",
         "Reading": "data",
@@ -26,11 +26,14 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name == "testing":
-            return import_module("inverter.testing")
+        if name in ("testing", "variants"):
+            return import_module(f"inverter.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'inverter' has no attribute {name!r}")
         return getattr(import_module(f"inverter.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
 
 __all__ = [

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
 
+LARGEST_SIZE = 2**20  # of a width, a batch or a list; anything above it is a slip of the hand
+
 _on_command_line = ContextVar("on_command_line", default=False)
 
 
@@ -67,7 +69,9 @@ def cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {lines[0][:200]}" if lines else type(error).__name__
 
 
-def require_count(name: str, value: object, minimum: int = 1) -> None:
-    """Refuse anything but a whole number of at least `minimum`."""
+def require_count(name: str, value: object, minimum: int = 1, maximum: int | None = None) -> None:
+    """Refuse anything but a whole number from `minimum` to `maximum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InverterError(f"{name} must be a whole number of at least {minimum}, got {value!r}.")
+    if maximum is not None and int(value) > maximum:
+        raise InverterError(f"{name} must be at most {maximum:,}, got {int(value):,}.")

@@ -7,6 +7,8 @@ from inverter.errors import InverterError
 
 PathLike = str | os.PathLike[str]
 
+PICTURE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
+OPEN_FILES = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 MAX_NAME_BYTES = 230  # leaves room for the partial file's ending
 
 
@@ -23,16 +25,17 @@ def require_writable(path: PathLike) -> None:
 
 
 def is_stream(path: PathLike) -> bool:
-    """Whether it is a device or a pipe, which can be written to but not replaced."""
-    return Path(path).exists() and not Path(path).is_file()
+    """Whether it is a device, a pipe or a file that the shell opened, which can be written to but not replaced."""
+    return Path(path).exists() and (not Path(path).is_file() or os.fspath(path).startswith(OPEN_FILES))
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:
     target = Path(path).resolve()
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
-        if is_stream(target):
-            target.write_bytes(content)
+        if is_stream(path):  # not `target`: /dev/stdout on a pipe resolves to a name that doesn't exist
+            with Path(path).open("ab") as file:
+                file.write(content)
             return
         try:
             with partial.open("wb") as file:

@@ -204,12 +204,11 @@ class Forecaster:
         ['score', 'anomaly', 'blame']
 
         Args:
-            data: The rows of interest, after some normal ones. The first `lookback` rows score 0.
+            data: The rows of interest, after some normal ones. The first 32 at most are not judged, and score NaN.
             false_alarm_rate: The share of normal rows to flag.
             reading: Overrides for how the data is read.
         """
-        windows = self.match(data, replace(reading or Reading(), outliers="keep"))  # those are anomalies too
-        return find_alarms(self.fitted.network, self.fitted.detector, windows, false_alarm_rate)
+        return find_alarms(self.fitted.network, self.fitted.detector, self.match(data, reading), false_alarm_rate)
 
     def save(self, path: PathLike) -> None:
         """Write the model file, whole or not at all. Among several processes, only the first writes.

@@ -33,3 +33,24 @@ def forecaster():
     from tests.quick import quick_fit, waves
 
     return quick_fit(waves())
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch, forecaster):
+    """Runs a command line in a folder that holds data.csv and model, and gives (status, stdout, stderr)."""
+    from inverter.cli import main
+    from tests.quick import waves
+
+    monkeypatch.chdir(tmp_path)
+    waves().to_csv("data.csv")
+    forecaster.save("model")
+
+    def run(line):
+        status = 0
+        try:
+            main(line.split())
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run

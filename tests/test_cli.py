@@ -7,29 +7,10 @@ import pytest
 from torch import nn
 
 from inverter import __version__, invert, load
-from inverter.cli import main
 from tests.quick import waves
 
 QUICK = "--lookback 24 --horizon 6 --dim 16 --depth 1 --epochs 1 --max-batches 4 --accelerator cpu"
 PNG = b"\x89PNG"
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch, forecaster):
-    """Runs a command line in a folder that holds data.csv and model, and gives (status, stdout, stderr)."""
-    monkeypatch.chdir(tmp_path)
-    waves().to_csv("data.csv")
-    forecaster.save("model")
-
-    def run(line):
-        status = 0
-        try:
-            main(line.split())
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def table(text):
@@ -129,6 +110,8 @@ def test_detect_gives_a_row_for_each_row_and_scores_labels(run, tmp_path):
     assert frame["anomaly"].iloc[555]
     assert frame["blame"].iloc[555].startswith("heat")
     assert "z-score" in err
+    assert out.splitlines()[24].endswith(":00,,,") and frame[24:].notna().all(axis=None)
+    assert "without a score: 24 of 600 rows" in err and "of 576 rows" in err
     assert "heat" in (tmp_path / "events.csv").read_text()
 
 
@@ -211,6 +194,27 @@ def test_column_names_stay_text(run, tmp_path):
         ("forecast model data.csv --out model", "overwritten"),
         ("forecast model data.csv --out f.png --plot f.png", "overwritten"),
         ("forecast model data.csv --out f.csv --plot f.doc", "png"),
+        ("forecast model absent.csv --out f.xls", "endings .csv, .tsv, .parquet, .xlsx, .json, .jsonl, .csv.gz"),
+        ("forecast absent.csv --horizon 3 --out f.tsv.gz", "one of the endings"),
+        ("relations model absent.csv --out f.png", "one of the endings"),
+        ("detect model absent.csv --out f.csv --events e.html", "one of the endings"),
+        ("detect model data.csv --events -", "only one table"),
+        ("fit - --devices 2", "read only once"),
+        ("forecast - --horizon 3 --devices 2", "read only once"),
+        ("forecast - data.csv", "Only the table"),
+        ("fit data.csv --out -", "Only a table"),
+        ("fit absent.csv --out new.CSV", "End the name in .safetensors"),
+        ("fit absent.csv --out new.onnx", "End the name in .safetensors"),
+        ("export model --out new.png", "End the name in .onnx"),
+        ("fit data.csv --horizon 1000000000", "at most 8192"),
+        ("forecast model data.csv --horizon 1000000000", "--horizon must be at most"),
+        ("fit data.csv --dim 1000000000", "--dim must be at most"),
+        ("fit data.csv --dim 1000000", "GB to train"),
+        ("fit data.csv --depth 100000", "--depth must be at most"),
+        ("fit data.csv --batch-size 1000000000", "--batch-size must be at most"),
+        ("relations model data.csv --top 1000000000", "--top must be at most"),
+        ("check full --dim 1000000", "GB to train"),
+        ("check full --counts 1000000000", "--counts must be at most"),
         ("forecast model data.csv --out f.csv --level 100", "percentage"),
         ("forecast model data.csv --horizon 7", "fit again with --horizon 7"),
         ("forecast model data.csv --epochs 3", "fitted already"),

@@ -5,7 +5,8 @@ from importlib import import_module
 import pytest
 from cyclopts import App
 
-from inverter.cli import app, main
+from inverter.cli import main
+from inverter.cli.app import app
 from inverter.data.synthetic import two_groups
 from tests.manual import PAGES, RELEASED, ROOT, blocks, commands, name
 

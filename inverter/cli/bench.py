@@ -10,8 +10,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from inverter.adapt.blueprint import NAMES
-from inverter.cli.output import check_outputs, make_folder, printable
+from inverter.cli.console import printable
+from inverter.cli.output import make_folder
 from inverter.errors import InverterError
+from inverter.files import require_writable
 from inverter.speed import report
 from inverter.speed.settings import Sweep
 from inverter.speed.sweep import Run
@@ -37,7 +39,7 @@ def bench(
 def run_sweep(names: Sequence[str], sweep: Sweep, out: Path) -> None:
     """Save the cells as they come. Then, after Ctrl-C too, print the tables and draw the plots beside `out`."""
     make_folder(out.parent)
-    check_outputs([], out)
+    require_writable(out)
     run = Run(list(dict.fromkeys(names)), sweep)
     try:
         with closing(run.measure()) as progress:

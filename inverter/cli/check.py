@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from inverter.adapt import resolve_attention, resolve_call
 from inverter.cli.commands import Call
-from inverter.cli.output import printable
+from inverter.cli.console import printable
 from inverter.testing import check_attention
 from inverter.testing.attention import COUNTS
 

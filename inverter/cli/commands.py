@@ -15,23 +15,32 @@ from inverter.cli.flags import (
     DEFAULT_RECIPE,
     Accelerator,
     Call,
-    Csv,
     Data,
     Json,
     Layer,
     Lookback,
     Model,
     ModelFlags,
+    Out,
     Plot,
     ReadingFlags,
     TrainingFlags,
     open_model,
     outline,
+    require_shareable,
 )
 from inverter.cli.forecast import forecast
-from inverter.cli.output import check_outputs, emit_scores, emit_table, report_events, unused_name
-from inverter.data import Reading
+from inverter.cli.output import (
+    STANDARD_STREAM,
+    check_model_output,
+    check_outputs,
+    emit_scores,
+    emit_table,
+    report_events,
+    unused_name,
+)
 from inverter.errors import InverterError
+from inverter.files import is_stream
 from inverter.forecaster import Forecaster
 from inverter.forecaster import fit as fit_forecaster
 from inverter.relations import compare_with_labels, take_labels
@@ -64,8 +73,10 @@ def fit(
     reading: ReadingFlags = AS_FOUND,
 ) -> None:
     """Train a model, save it, and score it on the test part beside the baselines."""
-    out = out or unused_name(data.name.split(".")[0] or "model", ".safetensors")
-    check_outputs([data, earlier], out)
+    stem = "" if data == STANDARD_STREAM else data.name.split(".")[0]
+    out = out or unused_name(stem or "model", ".safetensors")
+    check_model_output([data, earlier], out, ".safetensors")
+    require_shareable(data, training)
     if earlier is not None and (architecture, lookback, horizon) != (None, None, None):
         raise InverterError("With --from, the lookback, the horizon and the sizes are that model's. Leave them out.")
     start: Outline | Forecaster
@@ -102,7 +113,7 @@ def relations(
     data: Data,
     /,
     *,
-    out: Csv = None,
+    out: Out = None,
     plot: Plot = None,
     at: Annotated[str | None, Parameter(help="Use only the window that ends at this time or row.")] = None,
     block: Annotated[int | None, Parameter(help="Use only this block, counted from 0.")] = None,
@@ -130,9 +141,9 @@ def detect(
     data: Data,
     /,
     *,
-    out: Csv = None,
+    out: Out = None,
     plot: Plot = None,
-    events: Annotated[Path | None, Parameter(help="A CSV file for the list of events.")] = None,
+    events: Annotated[Path | None, Parameter(help="A file for the list of events, in any format of --out.")] = None,
     false_alarm_rate: Annotated[float, Parameter(help="The share of normal rows to flag.")] = 0.01,
     labels: Annotated[str | None, Parameter(help="A column, or a file, with 1 for each anomalous row.")] = None,
     attention: Layer = None,
@@ -146,20 +157,22 @@ def detect(
     table, truth = forecaster.read(data, reading), None
     if labels is not None:
         table, truth = take_labels(table, labels)
-    windows = forecaster.match(table, Reading(outliers="keep"))
+    windows = forecaster.match(table, reading)
     frame = forecaster.detect(windows, false_alarm_rate=false_alarm_rate)
     found = find_events(frame)
     report_events(frame, found)
     if truth is not None:
         figures = compare_with_labels(frame, windows, truth).to_string(float_format="{:.3f}".format, index_names=False)
-        print(figures, file=sys.stderr if out is None else sys.stdout)  # standard output may be carrying the CSV
+        carries_table = out is None or any(path == STANDARD_STREAM or is_stream(path) for path in (out, events or out))
+        print(figures, file=sys.stderr if carries_table else sys.stdout)
     if plot is not None:
         from inverter.plots.anomalies import plot_anomalies
 
         plot_anomalies(windows.table, frame, plot, truth)
     if events is not None:
         emit_table(found, events)
-    emit_table(frame, out)
+    # A row that wasn't judged gets an empty cell, since False would call it normal.
+    emit_table(frame.assign(anomaly=frame["anomaly"].astype("boolean").mask(frame["score"].isna())), out)
 
 
 def export(
@@ -171,7 +184,7 @@ def export(
     call: Call = None,
 ) -> None:
     """Write a model as ONNX."""
-    check_outputs([model], out)
+    check_model_output([model], out, ".onnx")
     open_model(model, attention, call).export(out)
     log.info(f"Wrote {out}.")
 

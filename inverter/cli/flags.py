@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from inverter.adapt import resolve_attention, resolve_call
+from inverter.cli.output import STANDARD_STREAM
 from inverter.data import Reading
+from inverter.data.write import TABLE_SUFFIXES
+from inverter.errors import InverterError
 from inverter.forecaster import Forecaster, load
 from inverter.model import invert
 from inverter.training import Training
@@ -32,8 +35,12 @@ else:
     Architecture = _flags_of_invert()
 
 Model = Annotated[Path, Parameter(help="A model file from `inverter fit`.")]
-Data = Annotated[Path, Parameter(help="A CSV, TSV, Parquet or xlsx file.")]
-Csv = Annotated[Path | None, Parameter(help="The CSV file to write. By default, standard output.")]
+DATA = Parameter(help="A CSV, TSV, Parquet, xlsx or JSON Lines file, or - for standard input.")
+Data = Annotated[Path, DATA]
+Out = Annotated[
+    Path | None,
+    Parameter(help=f"The file to write: {', '.join(TABLE_SUFFIXES)}. By default, CSV on standard output."),
+]
 Plot = Annotated[Path | None, Parameter(help="A picture to draw: PNG, SVG or PDF.")]
 Json = Annotated[bool, Parameter(help="Print the scores as one JSON object.", negative=())]
 Layer = Annotated[str | None, Parameter(help="module:factory, for a model trained with a third-party layer.")]
@@ -60,6 +67,13 @@ def outline(
     return Outline(layer, horizon, lookback, {"call": resolve_call(call), **asdict(architecture or Architecture())})
 
 
+def require_shareable(data: Path, training: Training) -> None:
+    if data == STANDARD_STREAM and training.devices > 1:
+        raise InverterError("Each device reads the table, and standard input can be read only once. Give a file.")
+
+
 def open_model(model: Path, attention: str | None, call: str | None) -> Forecaster:
+    if model == STANDARD_STREAM:
+        raise InverterError("Only the table can come from standard input. Name the model file, and then give '-'.")
     layer = None if attention is None or attention == AUTO else resolve_attention(attention)
     return load(model, layer, call=resolve_call(call))

@@ -10,16 +10,18 @@ from cyclopts import Parameter
 from inverter.adapt.blueprint import NAMES
 from inverter.cli.flags import (
     AS_FOUND,
+    DATA,
     DEFAULT_RECIPE,
     Call,
-    Csv,
     Lookback,
     ModelFlags,
+    Out,
     Plot,
     ReadingFlags,
     TrainingFlags,
     open_model,
     outline,
+    require_shareable,
 )
 from inverter.cli.output import check_outputs, emit_table
 from inverter.data import read_table
@@ -44,13 +46,13 @@ Attention = Annotated[
 
 def forecast(
     model: Annotated[Path, Parameter(help="A model file from `inverter fit`. Leave it out to fit one on the spot.")],
-    data: Annotated[Path | None, Parameter(help="A CSV, TSV, Parquet or xlsx file.")] = None,
+    data: Annotated[Path | None, DATA] = None,
     /,
     *,
     horizon: Annotated[int | None, Parameter(help="Time steps to forecast. By default, the model's.")] = None,
     level: Levels = None,
     quantile: Quantiles = None,
-    out: Csv = None,
+    out: Out = None,
     plot: Plot = None,
     attention: Attention = None,
     call: Call = None,
@@ -65,6 +67,7 @@ def forecast(
     if data is None:  # the one path is the table's
         if horizon is None or model.suffix == ".safetensors":
             raise InverterError("Give a model file and a table, or a table and --horizon to fit a model on the spot.")
+        require_shareable(model, training)
         start = outline(attention, call, horizon, lookback, architecture)
         table = read_table(model, reading.keeping(training.known))
         forecaster = fit(start, table, training=training, reading=reading)

@@ -9,28 +9,52 @@ from pathlib import Path
 
 import pandas as pd
 
-from inverter.data.write import write_csv
+from inverter.cli.console import printable
+from inverter.data.write import TABLE_SUFFIXES, table_format, write_csv, write_table
 from inverter.errors import InverterError
-from inverter.files import require_writable, write_atomically
+from inverter.files import PICTURE_FORMATS, is_stream, require_writable
 from inverter.forecast.scores import Scores
 
 log = logging.getLogger("inverter")
 
+STANDARD_STREAM = Path("-")
+MODEL_SUFFIXES = (".safetensors", ".onnx")
 MAX_COLUMNS_SHOWN = 30
 MAX_EVENTS_SHOWN = 5
 
 
-def check_outputs(inputs: Iterable[Path | None], *outputs: Path | None, plot: Path | None = None) -> None:
-    taken = [path.expanduser() for path in inputs if path is not None]
-    for path in filter(None, (*outputs, plot)):
-        require_writable(path)
-        if any(_same_file(path, other) for other in taken):
-            raise InverterError(f"{path} is also an input or another output, and would be overwritten. Choose another.")
-        taken.append(path)
+def check_outputs(inputs: Iterable[Path | None], *tables: Path | None, plot: Path | None = None) -> None:
+    """Refuse a table or a picture that has no format, can't be written, or would replace another file in use."""
+    if tables.count(STANDARD_STREAM) + (tables[:1] == (None,)) > 1:  # the first goes there by default
+        raise InverterError("Standard output can carry only one table. Name a file for the other.")
+    files = [path for path in tables if path not in (None, STANDARD_STREAM)]
+    _require_own_files(inputs, [*files, plot])
+    for path in filter(None, files):
+        table_format(path)
     if plot is not None:
         from inverter.plots.canvas import picture_format
 
         picture_format(plot)
+
+
+def check_model_output(inputs: Iterable[Path | None], out: Path, suffix: str) -> None:
+    """A model may have any name but one that promises another format."""
+    _require_own_files(inputs, [out])
+    others = tuple({*TABLE_SUFFIXES, *(f".{kind}" for kind in PICTURE_FORMATS), *MODEL_SUFFIXES} - {suffix})
+    if out.name.lower().endswith(others):
+        raise InverterError(f"{out} would hold a model, and its ending says otherwise. End the name in {suffix}.")
+
+
+def _require_own_files(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
+    # Standard input may be redirected from the very file that is about to be replaced.
+    taken = [Path("/dev/stdin") if path == STANDARD_STREAM else path.expanduser() for path in filter(None, inputs)]
+    for path in filter(None, outputs):
+        if path == STANDARD_STREAM:
+            raise InverterError("Only a table can go to standard output, which '-' stands for. Name a file.")
+        require_writable(path)
+        if not is_stream(path) and any(_same_file(path, other) for other in taken):
+            raise InverterError(f"{path} is also an input or another output, and would be overwritten. Choose another.")
+        taken.append(path)
 
 
 def make_folder(folder: Path) -> None:
@@ -50,11 +74,11 @@ def unused_name(stem: str, suffix: str) -> Path:
 
 
 def emit_table(frame: pd.DataFrame, out: Path | None) -> None:
-    text = write_csv(frame)
-    if out is None:
+    if out is None or out == STANDARD_STREAM:
+        text = write_csv(frame)
         sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
     else:
-        write_atomically(out, text.encode())
+        write_table(frame, out)
         log.info(f"Wrote {out}.")
 
 
@@ -76,14 +100,10 @@ def emit_scores(scores: Scores | None, as_json: bool) -> None:
 
 
 def report_events(detections: pd.DataFrame, events: pd.DataFrame) -> None:
-    log.info(f"Flagged {detections['anomaly'].sum():,} of {len(detections):,} rows, in {len(events):,} events.")
+    judged = detections["score"].count()
+    log.info(f"Flagged {detections['anomaly'].sum():,} of {judged:,} rows, in {len(events):,} events.")
     for event in events.nlargest(MAX_EVENTS_SHOWN, "peak").to_dict("records"):
         log.info("  {start} to {end}, peak score {peak:.3g}, blame {blame}".format_map(event))
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a column's name can't drive the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\u3000\xa0" else repr(c)[1:-1] for c in text)
 
 
 def _same_file(one: Path, other: Path) -> bool:

@@ -16,6 +16,7 @@ from inverter.errors import InverterError, option, require_count
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals, band, stale_steps
 from inverter.forecast.start import Start
+from inverter.model.architecture import MAX_STEPS
 from inverter.model.network import evaluating
 
 Numbers = float | Iterable[float] | None
@@ -76,7 +77,7 @@ def require_horizon(asked: int | None, fitted: int) -> int:
     """The steps to forecast. More than the model's own would have no calibrated errors, so they are refused."""
     if asked is None:
         return fitted
-    require_count(option("horizon"), asked)
+    require_count(option("horizon"), asked, maximum=MAX_STEPS)
     if asked > fitted:
         raise InverterError(
             f"This model forecasts up to {fitted} steps. For {asked}, fit again with {option('horizon', asked)}."

@@ -36,9 +36,9 @@ def plot_anomalies(table: Table, detections: pd.DataFrame, path: PathLike, label
         heights = [2.2] + [1] * len(names)
         top, *panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights).flat
         _score(top, steps, detections.attrs)
-        top.set_title(
-            f"{steps['anomaly'].sum():,} of {len(steps):,} steps flagged, in {len(found):,} events", loc="left"
-        )
+        title = f"{steps['anomaly'].sum():,} of {len(steps):,} steps flagged, in {len(found):,} events"
+        unjudged = steps["score"].isna().sum()
+        top.set_title(f"{title}; {unjudged:,} not judged" if unjudged else title, loc="left")
         _name_peaks(top, steps, found, suspects)
         for axes, name in zip(panels, names, strict=True):
             axes.plot(series[name].loc[steps.index[0] : steps.index[-1]], color="0.35", linewidth=0.6)
@@ -54,8 +54,9 @@ def _score(axes: Axes, steps: pd.DataFrame, settings: dict) -> None:
     threshold = settings["threshold"]
     axes.set(
         yscale="log",
-        ylim=(np.fmin(0.8 * scores.quantile(0.05), threshold / 2), 1.8 * max(steps["score"].max(), threshold)),
+        ylim=(np.fmin(0.8 * scores.quantile(0.05), threshold / 2), 1.8 * np.fmax(scores.max(), threshold)),
     )
+    axes.plot(steps.index[[0, -1]], [threshold] * 2, alpha=0)  # so that the axis spans rows without a score too
     axes.plot(scores, color="0.35", linewidth=0.6, label="score")
     axes.plot(scores[steps["anomaly"]], ".", color="C3", markersize=3, label="flagged")
     legend = f"threshold for {100 * settings['false_alarm_rate']:g}% false alarms"

@@ -13,11 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from inverter.errors import InverterError
-from inverter.files import PathLike, write_atomically
+from inverter.files import PICTURE_FORMATS, PathLike, write_atomically
 
 log = logging.getLogger("inverter")
 
-FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 CJK_FONTS = (
     "Noto Sans CJK JP",
     "Noto Sans CJK KR",
@@ -37,8 +36,8 @@ CJK_FONTS = (
 
 def picture_format(path: PathLike) -> str:
     kind = Path(path).suffix.lower().lstrip(".") or "png"
-    if kind not in FORMATS:
-        raise InverterError(f"Can't draw to {path}: give it one of the endings {', '.join(FORMATS)}.")
+    if kind not in PICTURE_FORMATS:
+        raise InverterError(f"Can't draw to {path}: give it one of the endings {', '.join(PICTURE_FORMATS)}.")
     return kind
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, NamedTuple
 
-from inverter.errors import InverterError, require_count
+from inverter.errors import LARGEST_SIZE, InverterError, require_count
+from inverter.model.architecture import require_room
 
 DIM, HEADS, DEPTH, STEPS = 256, 8, 2, 96
 FEWEST_VARIATES, MOST_VARIATES = 8, 2**24
@@ -80,6 +81,8 @@ class Sweep:
         for name in ("dim", "heads", "lookback", "batch", "max_variates", "factor"):
             if (count := getattr(self, name)) is not None:
                 require_count(name, count, minimum=2 if name == "factor" else 1)
+        require_room(dim=self.dim, heads=self.heads, lookback=self.lookback)
+        require_count("batch", self.batch or 1, maximum=LARGEST_SIZE)
         for name in ("budget", "step_seconds"):
             if (span := getattr(self, name)) is not None and not 0 < span < math.inf:
                 raise InverterError(f"{name} must be a number of seconds above 0, got {span!r}.")

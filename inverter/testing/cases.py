@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from inverter.errors import InverterError, option, require_count
+from inverter.errors import LARGEST_SIZE, InverterError, option, require_count
 
 Ties = Literal["none", "tokens", "keys", "queries", "zeros"]
 
@@ -110,7 +110,7 @@ def checked_counts(counts: Sequence[int]) -> list[int]:
     if not hasattr(counts, "__len__") or len(counts) == 0:
         raise InverterError(f"{option('counts')} must list one or more token counts, got {counts!r}.")
     for count in counts:
-        require_count(f"each of {option('counts')}", count)
+        require_count(f"each of {option('counts')}", count, maximum=LARGEST_SIZE)
     return sorted(set(map(int, counts)))
 
 

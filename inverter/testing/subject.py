@@ -18,8 +18,9 @@ from inverter.adapt.factory import Make, choose_sizes
 from inverter.adapt.guards import enter_training
 from inverter.adapt.probe import Probe, gap
 from inverter.adapt.recognise import Recognised
-from inverter.errors import InverterError, option, require_count
+from inverter.errors import InverterError
 from inverter.model import InvertedModel
+from inverter.model.architecture import require_room
 from inverter.seeding import seeded
 from inverter.testing.cases import Case
 from inverter_variants import ATTENTIONS
@@ -32,9 +33,7 @@ SAME_FUNCTION = 0.2  # even bfloat16 is closer than this to float64
 
 def require_attention(attention: Attention, dim: int | None, heads: int | None, call: Call | None) -> None:
     """Refuse what is the caller's mistake, as against a fault of the layer."""
-    for name, size in (("dim", dim), ("heads", heads)):
-        if size is not None:
-            require_count(option(name), size)
+    require_room(dim=dim, heads=heads)
     if not callable(attention):
         make_blueprint(attention, dim, heads, call=call)
 

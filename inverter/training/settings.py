@@ -8,10 +8,11 @@ from typing import Literal, get_args
 from inverter.data.names import as_strings
 from inverter.data.split import SplitSpec, parse_split
 from inverter.devices import parse_device
-from inverter.errors import InverterError, option, require_count
+from inverter.errors import LARGEST_SIZE, InverterError, option, require_count
 
 Loss = Literal["mixed", "mse", "mae"]
 Precision = Literal["auto", "fp32", "bf16"]
+MOST_DEVICES = 64  # on one machine; each is a process
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +84,8 @@ class Training:
         if self.seed >= 2**63:
             raise InverterError(f"{option('seed')} must be below 2**63, got {self.seed}.")
         if self.batch_size is not None:
-            require_count(option("batch_size"), self.batch_size)
+            require_count(option("batch_size"), self.batch_size, maximum=LARGEST_SIZE)
+        require_count(option("devices"), self.devices, maximum=MOST_DEVICES)
         rate, share = self.learning_rate, self.variate_share
         if rate is not None and not (isinstance(rate, Real) and 0 < rate < math.inf):
             raise InverterError(f"{option('learning_rate')} must be above 0, got {rate!r}.")

@@ -62,7 +62,8 @@ def test_each_input_row_gets_one_row_in_its_own_order(forecaster, fresh):
     assert list(detections.columns) == ["score", "anomaly", "blame"]
     assert list(detections.index) == list(ragged.index)
     warming_up = detections[detections.index < fresh.index[16]]
-    assert warming_up.drop_duplicates().to_numpy().tolist() == [[0, False, ""]]
+    assert warming_up["score"].isna().all() and detections["score"].isna().sum() == 16
+    assert warming_up[["anomaly", "blame"]].drop_duplicates().to_numpy().tolist() == [[False, ""]]
 
 
 @pytest.mark.parametrize("damage", ["holes", "outages", "fewer columns"])
@@ -75,7 +76,7 @@ def test_missing_values_raise_no_alarms_and_hide_no_break(forecaster, frame, dam
     else:
         data = data.drop(columns=["a1", "a2", "b4"])
     detections = forecaster.detect(data)
-    assert np.isfinite(detections["score"]).all()
+    assert np.isfinite(detections["score"].iloc[16:]).all()
     assert detections["anomaly"].iloc[:3000].mean() < 0.025
     assert blamed_names(worst_event(detections)["blame"])[0] == "b2"
 
@@ -127,8 +128,6 @@ def test_a_rate_out_of_range_is_refused(forecaster, fresh, rate):
 def test_data_with_nothing_to_score_is_refused(forecaster, fresh):
     with pytest.raises(InverterError, match="names from training"):
         forecaster.detect(fresh.add_prefix("other "))
-    with pytest.raises(InverterError, match="only fill the lookback"):
-        forecaster.detect(fresh[:16])
 
 
 def test_residuals_with_gaps_are_those_of_the_conditional_gaussian(fresh):

@@ -7,17 +7,20 @@ import pandas as pd
 
 from inverter.data import Table
 from inverter.data.names import quoted
+from inverter.data.schema import UNSEEN
 from inverter.data.windows import Windows
 from inverter.errors import InverterError
 from inverter.forecast.column_model import ColumnModel
 from inverter.relations.anomalies.calibration import FEWEST_SCORES, Detector
 from inverter.relations.anomalies.events import blame
 from inverter.relations.anomalies.evidence import Evidence, anomaly_score
-from inverter.relations.anomalies.signals import read_signals
+from inverter.relations.anomalies.signals import LARGEST, read_signals
+from inverter.relations.anomalies.smoothing import BLOCK, FEWEST_BLOCKS
 
 log = logging.getLogger("inverter")
 
 FEWEST_ALARMS = 5  # among the rows that a threshold rests on, for it to be measured and not extrapolated
+EARLY_WEIGHT = 0.5  # in the first lookback, the medians rest on few rows, and no threshold was measured
 
 
 def find_alarms(
@@ -35,30 +38,63 @@ def find_alarms(
             f"The threshold rests on {detector.rows} rows, too few to show a false-alarm rate of "
             f"{false_alarm_rate:g}, so it is extrapolated."
         )
-    evidence = gather_evidence(network, detector, windows).total
-    scores = anomaly_score(evidence)
+    wild = _wild_evidence(detector, windows)
+    evidence = gather_evidence(network, detector, windows).total + wild
+    has_values = ~np.isnan(_by_column(detector, windows)[:, detector.judged]).all(axis=1)
+    is_judged = wild.any(axis=1) | (has_values & (np.arange(windows.rows) >= _warm_up(windows)))
+    scores = np.where(is_judged, anomaly_score(evidence), np.nan)
     name_of = dict(zip(windows.ids.tolist(), windows.names, strict=True))
     names = [name_of.get(id, "") for id in range(1, len(detector.judged) + 1)]
 
     columns = {"score": scores, "anomaly": scores > threshold, "blame": blame(evidence, names)}
     detections = pd.DataFrame(columns, index=windows.table.index(0, windows.rows)).iloc[input_rows(windows.table)]
     detections.attrs = {"threshold": threshold, "false_alarm_rate": false_alarm_rate}
+    if unjudged := detections["score"].isna().sum():
+        log.warning(
+            f"Not judged, and so without a score: {unjudged:,} of {len(detections):,} rows. A row needs a value, and "
+            f"{_warm_up(windows)} rows before it."
+        )
     return detections
 
 
 def gather_evidence(network: ColumnModel, detector: Detector, windows: Windows) -> Evidence:
     """The terms of the score, for each row of the table and each column of the detector."""
     _report_unjudged(detector, windows)
-    windows = windows.with_outliers().shortened()
-    if windows.rows <= windows.lookback:
-        raise InverterError(f"The first {windows.lookback} rows only fill the lookback, and the data has no more.")
     # An unseen column has no normal state, and as a token it would shift the others' errors and attention.
-    rows = range(windows.rows)
-    signals = read_signals(network, windows.without_unseen(), detector.constant, rows, forecast=rows)
+    windows, rows = windows.shortened().without_unseen(), range(windows.rows)
+    signals = read_signals(network, windows, detector.constant, rows, forecast=rows)
     evidence = detector.normal.evidence(signals, detector.judged)
+    early = slice(windows.lookback)
+    evidence.error[early] = detector.normal.without_forecasts(signals.values[early], detector.judged)
+    evidence.relation[early] *= EARLY_WEIGHT
     for term in evidence:
-        term[: windows.lookback] = 0
+        term[: _warm_up(windows)] = 0
     return evidence
+
+
+def _warm_up(windows: Windows) -> int:
+    """How many rows at the start have too few before them for the medians that the terms are measured from."""
+    return min(windows.model_lookback, BLOCK * FEWEST_BLOCKS)
+
+
+def _wild_evidence(detector: Detector, windows: Windows) -> np.ndarray:
+    """The model takes a wild reading as a gap, which spares the rows after it. Its own row scores its size."""
+    evidence = np.zeros((windows.rows, len(detector.judged)))
+    if windows.table.with_outliers is not None:
+        as_read, used = (_by_column(detector, each) for each in (windows.with_outliers(), windows))
+        is_wild = np.isnan(used) & ~np.isnan(as_read)
+        # A code may lie close to the real values, and is to be flagged at every rate.
+        evidence[is_wild] = np.abs(as_read[is_wild]).clip(2 * detector.thresholds.max(), LARGEST) ** 2
+    return evidence
+
+
+def _by_column(detector: Detector, windows: Windows) -> np.ndarray:
+    """The standardised values, as (rows, the detector's columns)."""
+    values = np.full((windows.rows, len(detector.judged)), np.nan)
+    ids = windows.ids.numpy()
+    watched = (ids != UNSEEN) & (ids <= len(detector.judged))
+    values[:, ids[watched] - 1] = windows.series.numpy()[watched, : windows.rows].T
+    return values
 
 
 def input_rows(table: Table) -> np.ndarray | slice:

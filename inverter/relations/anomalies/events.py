@@ -24,7 +24,7 @@ def events(detections: pd.DataFrame) -> pd.DataFrame:
         detections: The result of `Forecaster.detect`, or a stretch of it.
     """
     steps = in_time_order(detections)
-    flagged = np.flatnonzero(steps["anomaly"])
+    flagged = np.flatnonzero(steps["anomaly"].eq(True).fillna(False))  # a saved result has empty cells
     after_lull = np.flatnonzero(np.diff(flagged) > RECENT + 1) + 1
     runs = [steps.iloc[positions] for positions in np.split(flagged, after_lull) if len(positions)]
     rows = [(run.index[0], run.index[-1], len(run), run["score"].max(), joint_blame(run)) for run in runs]

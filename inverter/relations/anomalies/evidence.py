@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from inverter.relations.anomalies.gaussian import Gaussian
 from inverter.relations.anomalies.signals import Signals
@@ -18,6 +19,7 @@ CEILING = 12
 USUAL_SUM = 1.5
 PERSISTENCE_LAG = 8
 PERSISTENCES = 0.5, 0.92  # a residual's autocorrelation at that lag: fully trusted, and not at all
+LEVEL_WEIGHT = 0.25  # a variate that wanders often strays from its median
 ATTENTION_WEIGHT = 0.3
 ATTENTION_FLOOR = 0.02
 
@@ -135,6 +137,19 @@ class NormalState:
         cells = judged & ~np.isnan(signals.values)
         terms = self.error(signals.errors), self.relation(signals.values), self.attention(signals.attention)
         return Evidence(*(np.where(cells, term, 0) for term in terms))
+
+    def without_forecasts(self, values: np.ndarray, judged: np.ndarray) -> np.ndarray:
+        """Stands in for the error term in the first lookback, where the model's forecasts would raise false alarms.
+
+        As far as the relation term can't judge a variate, it counts its jumps and its distance from its median.
+        """
+        # The error term subtracts the model's bias, which steps don't have.
+        steps = np.diff(values, axis=0, prepend=np.nan) + self.error.gaussian.mean
+        jumps = self.error(steps)
+        usual = pd.DataFrame(jumps).mask(np.isnan(steps)).expanding().median()  # the last value is a poor forecast
+        levels = without_drift(self.relation.gaussian.standardise(values)) / self.relation.level_scale
+        evidence = jumps / np.fmax(usual.to_numpy(), 1) + LEVEL_WEIGHT * recent_mean(levels) ** 2
+        return np.where(judged & ~np.isnan(values), (1 - self.relation.distance_weight) * evidence, 0)
 
 
 def anomaly_score(evidence: np.ndarray) -> np.ndarray:

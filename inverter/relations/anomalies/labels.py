@@ -33,14 +33,18 @@ def take_labels(table: Table, labels: PathLike | ArrayLike) -> tuple[Table, np.n
     if column is not None:
         if len(table.names) == 1:
             raise InverterError(f"The labels {labels!r} are the data's only column, so there is nothing to score.")
-        names = table.names[:column] + table.names[column + 1 :]
-        rest = replace(table, values=np.delete(table.values, column, axis=1), names=names)
-        return rest, _checked(table.values[rows, column], len(rows))
+        return _without(table, column), _checked((table.with_outliers or table).values[rows, column], len(rows))
     if isinstance(labels, str | os.PathLike):
         if not Path(labels).exists():
             raise InverterError(f"The labels {str(labels)!r} are neither a file nor among {quoted(table.names, 20)}.")
         labels = _from_file(labels, table, rows)
     return table, _checked(labels, len(rows))
+
+
+def _without(table: Table, column: int) -> Table:
+    names = table.names[:column] + table.names[column + 1 :]
+    as_read = table.with_outliers and _without(table.with_outliers, column)
+    return replace(table, values=np.delete(table.values, column, axis=1), names=names, with_outliers=as_read)
 
 
 def _from_file(path: PathLike, table: Table, rows: np.ndarray) -> np.ndarray:
@@ -65,12 +69,16 @@ def compare_with_labels(detections: pd.DataFrame, data: Windows, labels: ArrayLi
     Args:
         detections: The result of `Forecaster.detect`.
         data: The data that it was given, from `Forecaster.match`.
-        labels: For each row, 1 for an anomaly, 0 for a normal row, or NaN to skip it.
+        labels: For each row, 1 for an anomaly, 0 for a normal row, or NaN to skip it. Rows without a score are skipped.
     """
     if not isinstance(data, Windows):
         raise InverterError(f"data must come from forecaster.match(...), got {type(data).__name__}.")
     truth = _checked(labels, len(detections))
-    labelled = ~np.isnan(truth)
+    labelled = ~np.isnan(truth) & detections["score"].notna().to_numpy()
+    if len(np.unique(truth[labelled])) < 2:
+        raise InverterError(
+            "The rows that were judged need both a 0 and a 1 among their labels. Give earlier rows too."
+        )
     scores = {"inverter": detections["score"].to_numpy(), "z-score": z_score(data)}
     figures = [ranking_figures(truth[labelled] == 1, score[labelled]) for score in scores.values()]
     return pd.DataFrame(figures, pd.Index(list(scores), name="score"), ["roc_auc", "average_precision"])

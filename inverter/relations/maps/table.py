@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from inverter.data.windows import Windows
-from inverter.errors import option, require_count
+from inverter.errors import LARGEST_SIZE, option, require_count
 from inverter.forecast.column_model import ColumnModel
 from inverter.relations.maps.attention import choose_origins, mean_map_rows
 
@@ -23,7 +23,7 @@ def relation_table(
     network: ColumnModel, windows: Windows, at: object, block: int | None, top: int | None
 ) -> pd.DataFrame:
     if top is not None:
-        require_count(option("top"), top)
+        require_count(option("top"), top, maximum=LARGEST_SIZE)
     elif windows.variates > MOST_SQUARE:
         log.warning(f"Above {MOST_SQUARE} variates, the table lists each variate's top {DEFAULT_TOP} partners.")
         top = DEFAULT_TOP
