@@ -54,6 +54,14 @@ def test_a_row_without_values_is_not_judged(long_sighted, caplog):
     assert "without a score: 33 of 300 rows" in caplog.text
 
 
+def test_a_known_covariate_does_not_make_an_outage_normal():
+    noise = np.random.default_rng(0).normal(size=(2, 400))
+    data = pd.DataFrame({"sales": 50 - 5 * noise[0] + noise[1], "price": noise[0]})
+    forecaster = quick_fit(data, known="price", epochs=0)
+    data.loc[[200, 399], "sales"] = np.nan
+    np.testing.assert_array_equal(forecaster.detect(data)["score"].iloc[[200, 399]], [np.nan, 0])
+
+
 @pytest.mark.parametrize(("row", "code"), [(0, -9999), (110, -9999), (5, 9.96921e36), (300, 9.96921e36)])
 def test_a_code_is_flagged_in_its_own_row_and_is_a_gap_to_all_others(long_sighted, row, code):
     data, with_gap = weather()[:500].copy(), weather()[:500].copy()

@@ -40,9 +40,7 @@ def find_alarms(
         )
     wild = _wild_evidence(detector, windows)
     evidence = gather_evidence(network, detector, windows).total + wild
-    has_values = ~np.isnan(_by_column(detector, windows)[:, detector.judged]).all(axis=1)
-    is_judged = wild.any(axis=1) | (has_values & (np.arange(windows.rows) >= _warm_up(windows)))
-    scores = np.where(is_judged, anomaly_score(evidence), np.nan)
+    scores = np.where(wild.any(axis=1) | _judged_rows(detector, windows), anomaly_score(evidence), np.nan)
     name_of = dict(zip(windows.ids.tolist(), windows.names, strict=True))
     names = [name_of.get(id, "") for id in range(1, len(detector.judged) + 1)]
 
@@ -70,6 +68,14 @@ def gather_evidence(network: ColumnModel, detector: Detector, windows: Windows) 
     for term in evidence:
         term[: _warm_up(windows)] = 0
     return evidence
+
+
+def _judged_rows(detector: Detector, windows: Windows) -> np.ndarray:
+    observed, rows = ~np.isnan(_by_column(detector, windows)), np.arange(windows.rows)
+    has_values = observed[:, detector.judged].any(axis=1)
+    # Known covariates that run on past the last value are a plan, in which nothing can have gone wrong yet.
+    is_plan = observed.any(axis=1) & (rows > rows[has_values].max(initial=-1)) & has_values.any()
+    return (has_values | is_plan) & (rows >= _warm_up(windows))
 
 
 def _warm_up(windows: Windows) -> int:
