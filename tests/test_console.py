@@ -44,7 +44,6 @@ def test_every_table_takes_the_format_of_its_name(run, forecaster):
     ],
 )
 def test_a_dash_reaches_the_reader_once(run, monkeypatch, line):
-    Path("-").write_bytes(Path("data.csv").read_bytes())
     with Path("data.csv").open() as stdin:
         monkeypatch.setattr(sys, "stdin", stdin)
         status, _, err = run(line)

@@ -168,7 +168,7 @@ def detect(
     if plot is not None:
         from inverter.plots.anomalies import plot_anomalies
 
-        plot_anomalies(windows.table, frame, plot, truth)
+        plot_anomalies(table, frame, plot, truth)
     if events is not None:
         emit_table(found, events)
     # A row that wasn't judged gets an empty cell, since False would call it normal.

@@ -86,5 +86,5 @@ def forecast(
     if plot is not None:
         from inverter.plots.forecast import plot_forecast
 
-        plot_forecast(windows.table, frame, windows.model_lookback, shown, plot)
+        plot_forecast(table, frame, windows.model_lookback, shown, plot)
     emit_table(frame, out)

@@ -151,7 +151,7 @@ def _closed_minutes(
 def _moved(table: Table, times: pd.DatetimeIndex, source: Source, closed: tuple[int, ...]) -> Table:
     assert table.times is not None
     wall = table.times if source.zone is None else _wall_times(table, source.zone)
-    new_rows = times.get_indexer(wall)
+    new_rows = np.where(wall.duplicated(keep="last"), -1, times.get_indexer(wall))
     return replace(
         table,
         values=table.values[source.rows],

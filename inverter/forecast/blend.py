@@ -45,7 +45,8 @@ class Candidates(NamedTuple):
             begun: (batch, 1, variates): the share of the lookback from a variate's first value on.
             reach: (2,): the `distances` up to which they are trusted.
         """
-        trust = begun[..., None] * (reach / (self.distances() + 1e-12)).clamp(max=1) ** 4
+        # The network has seen only whole lookbacks, and errs much more without even their first rows.
+        trust = begun[..., None] ** 8 * (reach / (self.distances() + 1e-12)).clamp(max=1) ** 4
         in_own, in_corrected = trust.unbind(dim=-1)
 
         def towards(prior: Tensor, forecast: Tensor, trust: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ WITH_FLAGS = {
     "events.csv": ({"step": "15min", "aggregate": "mean"}, 66, ("amount",), [18.21]),
     "de_tab_thousands.tsv": ({"decimal": ","}, 60, ("Besucher",), [878, 1369, 1184]),
     "sheet_per_year.xlsx": ({"sheet": "all"}, 1096, ("sales",), [67, 62]),
-    "sales_lines.csv": ({"aggregate": "sum"}, 400, ("units",), [33]),
+    "sales_lines.csv": ({"aggregate": "sum"}, 400, ("units",), [47]),
     "step_change.csv": ({"step": "1h", "aggregate": "sum"}, 924, ("kwh",), [1.02, 1.04]),
     "zeros_omitted.csv": ({"gaps": "zero"}, 730, ("part2", "part3", "part1", "part0"), [4, 0]),
 }
@@ -66,7 +66,7 @@ def test_a_file_is_read_with_no_flag(file):
     table = read_table(CASES / file)
     assert (len(table.values), table.step, table.names, table.values[0, 0]) == (rows, step, names, first)
     assert start is None or table.times[0] == pd.Timestamp(start)
-    assert np.isnan(table.values).sum() == (2 if file == "homeassistant_hourly.csv" else 0)
+    assert np.isnan(table.values).sum() == (4 if file == "homeassistant_hourly.csv" else 0)
 
 
 @pytest.mark.parametrize("file", WITH_FLAGS)
@@ -105,7 +105,7 @@ def test_time_across_the_columns_is_not_read_sideways(file, shape, start, name, 
 def test_amounts_add_up(file, options, mean):
     values = read_table(CASES / file, Reading(**options)).values
     assert values.mean() == pytest.approx(mean, rel=0.05)
-    assert values[-24:].mean() == pytest.approx(mean, rel=0.3)
+    assert values[-len(values) // 10 :].mean() == pytest.approx(mean, rel=0.1)
 
 
 def test_units_are_brought_to_one():

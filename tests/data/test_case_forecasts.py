@@ -49,10 +49,10 @@ def test_a_sensor_that_gives_only_its_code_is_not_forecast_as_that(clean):
 
 
 @pytest.mark.parametrize("training", RECIPES)
-def test_the_daily_peak_follows_the_local_clock(training):
+def test_the_working_day_follows_the_local_clock(training):
     load = forecast("daylight_saving.csv", training)["load"]
     assert load.index[0].isoformat() == "2024-03-31T20:00:00+02:00"
-    assert load.idxmax().isoformat() == "2024-04-01T08:00:00+02:00" and load.max() == pytest.approx(300, rel=0.05)
+    assert load["2024-04-01 07:00":"2024-04-01 08:00"].tolist() == pytest.approx([100, 300], abs=10)
 
 
 @pytest.mark.parametrize("training", RECIPES)

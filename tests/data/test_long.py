@@ -116,8 +116,8 @@ def test_series_without_times_are_asked_about_and_then_end_together():
 
 
 def test_columns_that_repeat_the_date_are_left_out_unless_kept(read):
-    days = pd.date_range("2023-12-01", periods=90)
+    days = pd.date_range("2023-12-01", periods=120)
     parts = {"Year": days.year, "dow": (days.day_of_week + 1) % 7, "m": days.month, "key": days.strftime("%Y%m%d")}
-    frame = pd.DataFrame({"y": np.sin(range(90)), "day": np.arange(90) % 9, **parts}, days.rename("date"))
+    frame = pd.DataFrame({"y": np.sin(range(120)), "day": np.arange(120) % 9, **parts}, days.rename("date"))
     assert read(frame.to_csv()).names == ("y", "day")
     assert read(frame.to_csv(), keep="dow").names == ("y", "day", "dow")

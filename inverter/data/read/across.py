@@ -69,7 +69,7 @@ def _runs_across(raw: RawTable, labels: pd.DataFrame, down: list[str], part: str
     """Whether the names are times and not, say, sensors or delivery months. If that can't be told, it is refused."""
     has_labels = any(kind_of(cell) is Kind.WORD for name in labels.columns[:2] for cell in sample_cells(labels[name]))
     if part == "time" or (part == "year" and (down or has_labels)):
-        return not down
+        return not down or (part == "year" and set(columns_by_part(labels, down)) in ({"month"}, {"quarter"}))
     if down and (part == "clock" or (part in ("month", "quarter") and _are_years(labels, down))):
         return True
     if part == "period":

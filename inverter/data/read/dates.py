@@ -151,7 +151,7 @@ def _full_years(years: pd.Series) -> pd.Series:
 
 def _require_years(written: list[str], raw: RawTable) -> None:
     """`Jan 02` is a month of 2002, unless it follows `Jan 01`."""
-    months = [found[1] for cell in written[:100] if (found := re.fullmatch(r"(\D+)\d\d(?: \d\d?:.*)?", cell))]
+    months = [found[1] for cell in written[:100] if (found := re.fullmatch(r"(\D+)\d\d(?: \d\d?:[\d:]+\D*)?", cell))]
     repeats = sum(month == before for month, before in zip(months[1:], months, strict=False))
     if repeats and 2 * repeats >= len(months) and not months[0].lower().startswith(("fy", "q")):
         raise InverterError(

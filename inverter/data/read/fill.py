@@ -138,7 +138,7 @@ def _ask_about_gaps(values: np.ndarray, sources: np.ndarray, has_value: np.ndarr
     share = absent / (absent + is_there.sum())
     is_daily = step_seconds(grid.step) >= DAY
     if np.mean(is_near_zero) >= 0.5:
-        least = 0.1 if are_counts else 0.25
+        least = 0.1 if are_counts else 0.15
     else:
         least = 0.25 if are_counts and is_daily else 0.5 if is_daily else 1
     if share >= least:

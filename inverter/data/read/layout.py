@@ -98,6 +98,7 @@ def find_layout(head: list[Row], reading: Reading) -> Layout:
         line = below.pop(0)
         skipped[line] = rows[line]
     names = column_names(rows[header], rows.get(header - 1, []), skipped.get(header + 1, []))
+    names = names[: [*names, ""].index("", min(pattern.width, len(names)))]  # a stray cell further right names nothing
     return Layout(below[0], header, names, skipped, pattern, len(names))
 
 

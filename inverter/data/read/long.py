@@ -35,7 +35,7 @@ def find_ids(raw: RawTable, ticks: np.ndarray, numeric: Columns, text: list[str]
     for name, values in numeric.items() if value_count > 1 else ():  # otherwise the only numbers are the values
         has_id_name = is_named_id(name) and (values % 1 == 0).all()
         if has_id_name or (most_rows > 1 and len(pd.unique(values[:5000])) <= 2 * most_rows):
-            labels[name] = pd.factorize(values, use_na_sentinel=False)[0]
+            labels[name] = pd.factorize(raw.frame[name], use_na_sentinel=False)[0]
     labels = {name: labels[name] for name in raw.frame if name in labels and 2 * labels[name].max() + 2 <= len(times)}
     if always := [name for name in labels if name_key(name) == "unique id"]:
         labels = {name: labels[name] for name in (always if _is_unique(times, labels[always[0]]) else labels)}

@@ -60,6 +60,8 @@ class NumberReader:
         if column.dtype.kind == "c":
             raise InverterError(f"Column {name!r} holds complex numbers. Give its real and imaginary parts separately.")
         values = None
+        if isinstance(column.dtype, pd.CategoricalDtype) and _are_labels(column.dtype.categories):
+            return None
         if column.dtype.kind in "biuf":
             values = column.to_numpy(float, na_value=np.nan)
         elif _is_text(column):
@@ -147,6 +149,10 @@ def _is_text(column: pd.Series) -> bool:
     return column.dtype.kind in TEXT_KINDS and not isinstance(column.dtype, pd.PeriodDtype)
 
 
+def _are_labels(categories: pd.Index) -> bool:
+    return all(isinstance(each, str) and each.lower() not in _TRUTH for each in categories)
+
+
 def _is_number(cell: object) -> bool:
     return isinstance(cell, Real)
 
@@ -174,7 +180,7 @@ def _factor(unit: str, target: str) -> float | None:
         return 1.0
     if unit in _SECONDS and target in _SECONDS:
         return _SECONDS[unit] / _SECONDS[target]
-    for one, other in product(_PREFIXES, repeat=2):
+    for one, other in product(reversed(_PREFIXES), repeat=2):
         base = unit.removeprefix(one)
         is_clear = not base[-1].isdigit() if base else {one, other} <= {"", "k", "K", "M"}  # not km2, nor a bare m
         if unit.startswith(one) and target == other + base and is_clear:

@@ -26,9 +26,10 @@ def _fiscal_periods(days: pd.DatetimeIndex) -> Found:
     step = min(_FISCAL_STEPS, key=lambda step: abs(_FISCAL_STEPS[step] - usual))
     if abs(usual / _FISCAL_STEPS[step] - 1) > 0.08:
         return None
+    weekday = days[0].day_name()[:3].upper()
     rows = np.cumsum([0, *(gaps / usual).round().astype(int)])
     weeks = np.interp(np.arange(rows[-1] + 1), rows, np.cumsum([0, *gaps]) / 7).round()
-    return days[0] + pd.to_timedelta(7 * weeks, unit="D").as_unit("us"), step
+    return days[0] + pd.to_timedelta(7 * weeks, unit="D").as_unit("us"), step.replace("W", f"W-{weekday}")
 
 
 def _half_months(days: pd.DatetimeIndex) -> Found:

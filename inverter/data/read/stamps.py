@@ -78,7 +78,7 @@ def _read_day(text: str) -> tuple[dict[str, Fields], tuple[int, ...], str]:
     if not numbers or not re.fullmatch(r"[\w\s./,:'\u2019\u2013-]+", text):
         return {}, (), ""
     month, period, half = 0, "", ""
-    for word in re.findall(r"[^\W\d_]+", text):
+    for word in re.findall(r"(?<=\d)[年년月월日일]|[^\W\d_]+", text):
         meaning = _PERIODS.get(word) or vocabulary().get(word)
         if isinstance(meaning, int):
             month = meaning  # the last one, since `mar` is also Tuesday

@@ -172,9 +172,10 @@ def _numbers_a_day(name: str, numbers: pd.Series) -> bool:
 
 def slots_in_a_day(numbers: pd.Series) -> int | None:
     """Into how many equal parts these numbers cut a day, which daylight saving may make an hour longer."""
-    count = numbers.nunique()
-    is_full = numbers.min() in (0, 1) and numbers.max() - numbers.min() + 1 == count
-    return next((slots for slots in (24, 48, 96, 144, 288) if is_full and count in (slots, slots * 25 // 24)), None)
+    counts = numbers.value_counts()
+    usual = int((counts > counts.max() / 2).sum())
+    is_full = numbers.min() in (0, 1) and numbers.max() - numbers.min() + 1 == len(counts)
+    return next((slots for slots in (24, 48, 96, 144, 288) if is_full and slots in (len(counts), usual)), None)
 
 
 def _could_be_times(name: str, cells: list[str]) -> bool:

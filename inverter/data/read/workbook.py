@@ -52,6 +52,7 @@ def read_workbook(content: bytes, reading: Reading) -> RawTable:
             part.frame.assign(**{column: title}).rename(index=lambda row, title=title: f"{row} of {title!r}")
             for title, part in zip(alike, [raw, *others], strict=True)
         )
+        raw.frame[column] = raw.frame[column].astype("category")
         require_size(*raw.frame.shape)
     return raw
 

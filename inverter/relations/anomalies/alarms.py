@@ -44,8 +44,11 @@ def find_alarms(
     name_of = dict(zip(windows.ids.tolist(), windows.names, strict=True))
     names = [name_of.get(id, "") for id in range(1, len(detector.judged) + 1)]
 
-    columns = {"score": scores, "anomaly": scores > threshold, "blame": blame(evidence, names)}
-    detections = pd.DataFrame(columns, index=windows.table.index(0, windows.rows)).iloc[input_rows(windows.table)]
+    # An input row in closed hours, or in the hour that the clocks repeat, has no row here, and takes the last of these.
+    scores, blames = np.append(scores, np.nan), np.append(np.array(blame(evidence, names), dtype=object), "")
+    rows, as_read = input_rows(windows.table), windows.table.as_read
+    columns = {"score": scores[rows], "anomaly": scores[rows] > threshold, "blame": blames[rows].tolist()}
+    detections = pd.DataFrame(columns, index=as_read.index(0, len(as_read.values))[input_rows(as_read)])
     detections.attrs = {"threshold": threshold, "false_alarm_rate": false_alarm_rate}
     if unjudged := detections["score"].isna().sum():
         log.warning(
@@ -103,9 +106,9 @@ def _by_column(detector: Detector, windows: Windows) -> np.ndarray:
     return values
 
 
-def input_rows(table: Table) -> np.ndarray | slice:
-    """For each row of the input, in its own order, that row of the table."""
-    return slice(None) if table.source_rows is None else table.source_rows
+def input_rows(table: Table) -> np.ndarray:
+    """For each row of the input, in its own order, that row of the table, or -1."""
+    return np.arange(len(table.values)) if table.source_rows is None else table.source_rows
 
 
 def _report_unjudged(detector: Detector, windows: Windows) -> None:

@@ -28,7 +28,7 @@ def take_labels(table: Table, labels: PathLike | ArrayLike) -> tuple[Table, np.n
         table: The data, from `Forecaster.read`.
         labels: The name of a column, a file with one label a row, or an array. 1 marks an anomaly.
     """
-    rows = np.arange(len(table.values))[input_rows(table)]
+    rows = input_rows(table)
     column = match_names([labels], table.names)[0] if isinstance(labels, str) else None
     if column is not None:
         if len(table.names) == 1:

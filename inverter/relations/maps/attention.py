@@ -77,7 +77,7 @@ def _row_at(table: Table, at: object, lookback: int) -> int:
     kind = "a row number" if table.times is None else "an ISO 8601 time"
     rule = f"{option('at')} must be {kind} from {index[lookback - 1]} to {index[-1]}"
     try:
-        moment = int(str(at)) if table.times is None else _timestamp(at, table.times)
+        moment = int(str(at)) if table.times is None else _timestamp(at, table)
     except (ValueError, TypeError) as error:
         raise InverterError(f"{rule}, got {at!r}.") from error
     if not index[lookback - 1] <= moment <= index[-1]:
@@ -85,8 +85,11 @@ def _row_at(table: Table, at: object, lookback: int) -> int:
     return int((index <= moment).sum()) - 1
 
 
-def _timestamp(at: object, times: pd.DatetimeIndex) -> pd.Timestamp:
+def _timestamp(at: object, table: Table) -> pd.Timestamp:
     moment = pd.Timestamp(datetime.fromisoformat(str(at)))  # ISO only, since 03/04 could be either way round
-    if moment.tz is None or times.tz is None:
-        return moment.tz_localize(times.tz, ambiguous=True, nonexistent="shift_forward")
+    zone = pd.DatetimeIndex(table.as_read.index(0, 1)).tz
+    if moment.tz is None or zone is None:
+        moment = moment.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
+    if table.source is not None and table.source.zone is not None:  # the rows are on that zone's clock
+        return moment.tz_convert(table.source.zone).tz_localize(None)
     return moment
