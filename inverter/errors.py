@@ -1,10 +1,13 @@
 """The one error class, and the parts of messages that the whole package shares."""
 
+import logging
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
+
+log = logging.getLogger("inverter")
 
 LARGEST_SIZE = 2**20  # of a width, a batch or a list; anything above it is a slip of the hand
 
@@ -36,21 +39,26 @@ def option(name: str, value: object = ...) -> str:
     """
     owner, _, argument = name.rpartition(".")
     if _on_command_line.get():
-        return _flag(argument, value)
+        return _as_flag(argument, value)
     if value is ...:
         return f"{owner}({argument}=...)" if owner else argument
     return f"{owner}({argument}={value!r})" if owner else f"{argument}={value!r}"
 
 
-def _flag(argument: str, value: object) -> str:
-    flag = "--" + argument.replace("_", "-")
+def flag(field: str, value: object = ...) -> str:
+    """`option`, for a field of `Reading`."""
+    return option(f"Reading.{field}", value)
+
+
+def _as_flag(argument: str, value: object) -> str:
+    name = "--" + argument.replace("_", "-")
     if value is ...:
-        return flag
+        return name
     if isinstance(value, bool):
-        return flag if value else flag.replace("--", "--no-", 1)
+        return name if value else name.replace("--", "--no-", 1)
     text = shlex.quote(str(value))
     joint = "=" if str(value).startswith("-") else " "  # or the value would be taken for another flag
-    return flag + joint + text
+    return name + joint + text
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The model's clock. Its rows follow the local time of day, and skip the hours and days that never hold data."""
 
-import logging
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -12,9 +11,7 @@ from inverter.data.calendar import DAY, HOUR, step_seconds, zone_of
 from inverter.data.names import name_key
 from inverter.data.schema import Schema
 from inverter.data.table import Source, Table, minute_of_week
-from inverter.errors import InverterError
-
-log = logging.getLogger("inverter")
+from inverter.errors import InverterError, log
 
 STRAY = 0.05  # of the times that an hour or a day came round; with values at so few, or at just one, it is closed
 FEWEST_ROUNDS = 3

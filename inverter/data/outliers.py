@@ -1,6 +1,5 @@
 """Codes and lone wild readings, which count as missing. Real extremes stay."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -12,9 +11,7 @@ from inverter.data.codes import code_rows, looks_like_code
 from inverter.data.scales import NO_SCALE
 from inverter.data.schema import UNSEEN, Schema
 from inverter.data.table import Table
-from inverter.errors import option
-
-log = logging.getLogger("inverter")
+from inverter.errors import flag, log
 
 FAR = 10  # how many times the range of the other readings a wild one lies outside it
 FAR_IF_SPARSE, SPARSE_SHARE = 100, 1 / 3  # a column that mostly rests at its lowest value shows little of its range
@@ -63,10 +60,9 @@ def _without_codes(values: np.ndarray, is_measured: np.ndarray, usual: dict[int,
     if not known:
         return values
     values = values.copy()
+    shared = {code for code in known if code <= -99}
     for column in columns:
-        values[code_rows(values[:, column], usual.get(column), {code for code in known if code <= -99}), column] = (
-            np.nan
-        )
+        values[code_rows(values[:, column], usual.get(column), shared), column] = np.nan
     return values
 
 
@@ -130,5 +126,5 @@ def report_bad_cells(cells: Iterable[tuple[str, float, int]], where: Callable[[s
         more = f"; and {len(by_value) - MOST_NAMED:,} other values" if len(by_value) > MOST_NAMED else ""
         log.warning(
             f"Far outside their column's range, and so taken as missing: {'; '.join(parts)}{more}. "
-            f"If such readings are real, give {option('Reading.outliers', 'keep')}."
+            f"If such readings are real, give {flag('outliers', 'keep')}."
         )

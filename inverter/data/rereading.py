@@ -1,29 +1,18 @@
 """Reading a later table as the training table was read, and making a table ready for a model."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
 
 from inverter.data.clock import on_model_clock
-from inverter.data.names import match_names
 from inverter.data.outliers import without_outliers
 from inverter.data.read import Reading
 from inverter.data.read.inputs import open_input
 from inverter.data.read.pipeline import tabulate
-from inverter.data.read.raw import RawTable, split_names
+from inverter.data.read.raw import RawTable
 from inverter.data.schema import Schema
 from inverter.data.table import Table
 
-_SINGLE = (
-    "time",
-    "date_order",
-    "outliers",
-    "id",
-    "time_format",
-    "timezone",
-    "time_across",
-    "step",
-    "aggregate",
-    "gaps",
-)
+_OF_ONE_FILE = ("separator", "decimal", "encoding", "header", "sheet")
 _ADDED_TO = ("keep", "missing", "drop", "unit")
 
 
@@ -39,9 +28,14 @@ def read_like(trained: Reading, schema: Schema, data: object, given: Reading) ->
 
 def carry_over(trained: Reading, given: Reading) -> Reading:
     """What the columns mean carries over from training. How a file is spelt doesn't."""
-    single = {field: getattr(trained, field) for field in _SINGLE if getattr(given, field) in (None, ())}
-    lists = {field: tuple(dict.fromkeys([*getattr(trained, field), *getattr(given, field)])) for field in _ADDED_TO}
-    return replace(given, **single, **lists)
+    carried: dict[str, Any] = {}
+    for field in fields(Reading):
+        old, new = getattr(trained, field.name), getattr(given, field.name)
+        if field.name in _ADDED_TO:
+            carried[field.name] = tuple(dict.fromkeys([*old, *new]))
+        elif field.name not in _OF_ONE_FILE and new in (None, ()):
+            carried[field.name] = old
+    return replace(given, **carried)
 
 
 def ready_for_model(table: Table, reading: Reading, schema: Schema | None) -> Table:
@@ -53,20 +47,14 @@ def ready_for_model(table: Table, reading: Reading, schema: Schema | None) -> Ta
 
 def _as_far_as_it_applies(trained: Reading, raw: RawTable) -> Reading:
     """A later table may lack a column that was named, as when a frame has its time in the index."""
-
-    def present(entries: tuple[str, ...]) -> tuple[str, ...]:
-        names = split_names(entries, raw)
-        places = match_names(names, list(raw.frame.columns))
-        return tuple(name for name, place in zip(names, places, strict=True) if place is not None or name == "none")
-
-    time = (trained.time,) if trained.time else ()
-    has_time = trained.ignores_time or len(present(time)) == len(split_names(time, raw))
-    has_ids = len(present(trained.id)) == len(split_names(trained.id, raw))
+    time, ids = raw.split([trained.time or "none"]), raw.split(trained.id)
+    has_time = trained.ignores_time or len(raw.find(time)) == len(time)
+    has_ids = ",".join(ids).lower() == "none" or len(raw.find(ids)) == len(ids)
     return replace(
         trained,
         time=trained.time if has_time else None,
         id=trained.id if has_ids else (),
-        drop=present(trained.drop),
+        drop=tuple(raw.find(raw.split(trained.drop))),
         time_across=trained.time_across if raw.is_file else None,
         step=None if raw.unnamed and not raw.is_file else trained.step,
     )

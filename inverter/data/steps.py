@@ -10,11 +10,12 @@ from pandas import offsets
 from pandas.tseries.frequencies import to_offset
 
 from inverter.data.table import Table
-from inverter.errors import InverterError, option
+from inverter.errors import InverterError, flag
 
 SECOND = 1_000_000  # steps are counted in microseconds
-DAY = 86_400 * SECOND
-_UNITS = {"week": 7 * DAY, "day": DAY, "hour": 3600 * SECOND, "minute": 60 * SECOND, "second": SECOND}
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+_UNITS = {"week": 7 * DAY, "day": DAY, "hour": HOUR, "minute": 60 * SECOND, "second": SECOND}
 _UNITS |= {"millisecond": 1000, "microsecond": 1}
 _MONTHS_IN = {"M": 1, "Q": 3, "Y": 12}
 _ROUND_STEPS = np.array(
@@ -48,7 +49,7 @@ def parse_step(text: str) -> str:
     for unit, words in _STEP_WORDS.items():
         if word in words.split() or (len(word) > 2 and f"{word}s" in words.split()):
             return unit if count == "1" else count + unit
-    raise InverterError(f"{option('Reading.step')} must be one such as 15min, 1h, 1D, week or month, got {text!r}.")
+    raise InverterError(f"{flag('step')} must be one such as 15min, 1h, 1D, week or month, got {text!r}.")
 
 
 def ticks_of(times: pd.Index | pd.Series) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Ordinary exports that were once misread or refused. Each is read rightly, or refused with the flag that settles it."""
+"""Ordinary exports. Each is read rightly, or refused with the flag that settles it."""
 
 import re
 from pathlib import Path
@@ -103,9 +103,12 @@ def test_time_across_the_columns_is_not_read_sideways(file, shape, start, name, 
     ],
 )
 def test_amounts_add_up(file, options, mean):
-    values = read_table(CASES / file, Reading(**options)).values
-    assert values.mean() == pytest.approx(mean, rel=0.05)
-    assert values[-len(values) // 10 :].mean() == pytest.approx(mean, rel=0.1)
+    assert read_table(CASES / file, Reading(**options)).values.mean() == pytest.approx(mean, rel=0.05)
+
+
+def test_quarter_hours_after_hours_add_up_to_the_same_level():
+    values = read_table(CASES / "step_change.csv", Reading(step="1h", aggregate="sum")).values
+    assert values[-24:].mean() == pytest.approx(1.0, rel=0.1)
 
 
 def test_units_are_brought_to_one():

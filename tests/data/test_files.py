@@ -210,7 +210,7 @@ REFUSED = {
     "is empty": b"",
     "no rows of data": "date,a,b\n",
     "not a text, Parquet or xlsx": bytes(range(256)) * 4,
-    "nor JSON with an object for each row": "[[1, 2], [3, 4]]",
+    "JSON without an object for each row": "[[1, 2], [3, 4]]",
     "JSON from line 2": '{"a": 1}\n{"a": 2\n{"a": 3}\n',
     "cut short": gzip.compress(CLEAN.encode())[:-12],
     "damaged": FRAME.to_parquet()[:-20],

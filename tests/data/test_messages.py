@@ -60,5 +60,5 @@ def test_no_string_in_the_reader_spells_out_a_flag():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     ]
-    assert "Reading.time" in strings
+    assert any("is not a valid time" in text for text in strings)
     assert [text for text in strings if re.search(r"--[a-z]", text)] == []

@@ -119,12 +119,9 @@ def test_each_variate_gets_its_own_covariates_step_by_step(chain):
         torch.testing.assert_close(own[1, windows.names.index(f"{name} sales"), :, role], prices)
 
 
-def test_one_series_of_a_long_table_is_refused_with_a_remedy_that_works():
+def test_one_series_of_a_long_table_is_forecast_as_it_is_among_the_others():
     data = shops(end="2021-06-30")
     forecaster = quick_fit(data, known="price", epochs=0)
     data.loc[data["day"] > "2021-06-24", "sales"] = np.nan
-    north = data[data["shop"] == "north"]
-    with pytest.raises(InverterError, match="name its id column 'unique_id'"):
-        forecaster.forecast(north)
-    alone = forecaster.forecast(north.rename(columns={"shop": "unique_id"}))
+    alone = forecaster.forecast(data[data["shop"] == "north"])
     np.testing.assert_allclose(alone["north sales"], forecaster.forecast(data)["north sales"])

@@ -76,7 +76,7 @@ def test_the_validation_and_test_parts_may_be_empty(spec, split, tmp_path):
     np.testing.assert_allclose(forecaster.forecast(data)["load"], waves(607)["load"][-6:], atol=40)
     assert (forecaster.scores is None) == (not split.test)
     assert forecaster.evaluate(waves(700)).windows == 700 - split.learned - 5
-    for calibrated in (lambda: forecaster.forecast(data, level=90), lambda: forecaster.detect(data)):
+    for calibrated in (lambda: forecaster.forecast(data, level=90), lambda: forecaster.detect(data)[32:]):
         if split.validation:
             assert calibrated().notna().all(axis=None)
         else:

@@ -8,7 +8,7 @@ A table is read rightly, or refused with the cause and the field of `Reading`, i
 3. Find the time columns, and read each row's time: `time_columns`, `times`, `dates`, `stamps`.
 4. Read the other columns as numbers, and leave out those that are not data: `numbers`, `columns`.
 5. In a long table, find each row's series: `long`.
-6. Place the rows on an even grid of times, and fill it: `grid`, `periods`, `fill`.
+6. Place the rows on an even grid of times, and fill it: `grid`, `fill`.
 
 `spellings` holds what they all know about how people write numbers and names.
 """

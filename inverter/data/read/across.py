@@ -6,12 +6,11 @@ from dataclasses import replace
 import pandas as pd
 
 from inverter.data.names import quoted, unique_names
-from inverter.data.read.options import Reading
 from inverter.data.read.raw import RawTable, require_size
 from inverter.data.read.spellings import Kind, kind_of, sample_cells
 from inverter.data.read.stamps import vocabulary
 from inverter.data.read.time_columns import columns_by_part, find_time_columns, slots_in_a_day
-from inverter.errors import InverterError, option
+from inverter.errors import InverterError, flag
 
 # The long table's time column, by how the names are written. Each pattern's group is what that column holds.
 _NAMES = {
@@ -22,26 +21,28 @@ _NAMES = {
 }
 
 
-def with_time_down(raw: RawTable, reading: Reading) -> RawTable:
+def with_time_down(raw: RawTable) -> RawTable:
     """The table itself, unless its names are times. Then each of its cells becomes a row."""
-    if reading.time_across is False or (reading.ignores_time and not reading.time_across):
+    is_said = raw.reading.time_across
+    if is_said is False or (raw.reading.ignores_time and not is_said):
         return raw
     part, times = _times_in_names([name for name in raw.frame.columns if name not in raw.unnamed])
-    if not times and reading.time_across:
+    if not times and is_said:
         raise InverterError(
-            f"{option('Reading.time_across', True)} needs dates, years or numbers as the column names, which are "
-            f"{quoted(list(raw.frame.columns))}. If they are on another line, give {option('Reading.header')}."
+            f"{flag('time_across', True)} needs dates, years or numbers as the column names, which are "
+            f"{quoted(list(raw.frame.columns))}. If they are on another line, give {flag('header')}."
         )
     if not times:
         return raw
     labels = raw.frame.drop(columns=list(times))
-    down = find_time_columns(replace(raw, frame=labels), reading, []) if labels.shape[1] else []
+    down = find_time_columns(replace(raw, frame=labels)) if labels.shape[1] else []
     down = [name for name in down if labels[name].nunique() > 1 or len(labels) == 1]
-    if not reading.time_across and not _runs_across(raw, labels, down, part, times):
+    down_parts = set(columns_by_part(labels, down))
+    if not is_said and not _runs_across(raw, labels, down_parts if down else None, part, times):
         return raw
 
     if part == "period":
-        part = "month" if _are_years(labels, down) else "period" if down else "time"
+        part = "month" if down_parts == {"year"} else "period" if down else "time"
     if not labels.shape[1] and len(labels) > 1:
         labels = pd.DataFrame({"series": range(len(labels))}, labels.index)
     require_size(len(labels) * len(times), labels.shape[1] + 2)
@@ -65,26 +66,20 @@ def _times_in_names(names: list[str]) -> tuple[str, dict[str, str]]:
     return ("month", times) if len(times) >= least else ("", {})
 
 
-def _runs_across(raw: RawTable, labels: pd.DataFrame, down: list[str], part: str, times: dict[str, str]) -> bool:
-    """Whether the names are times and not, say, sensors or delivery months. If that can't be told, it is refused."""
+def _runs_across(raw: RawTable, labels: pd.DataFrame, down: set[str] | None, part: str, times: dict[str, str]) -> bool:
+    """Whether the names are times and not, say, sensors. `down` has the parts of a time that the rows have, if any."""
     has_labels = any(kind_of(cell) is Kind.WORD for name in labels.columns[:2] for cell in sample_cells(labels[name]))
-    if part == "time" or (part == "year" and (down or has_labels)):
-        return not down or (part == "year" and set(columns_by_part(labels, down)) in ({"month"}, {"quarter"}))
-    if down and (part == "clock" or (part in ("month", "quarter") and _are_years(labels, down))):
+    if part == "time" or (part == "year" and (down is not None or has_labels)):
+        return down is None or (part == "year" and down in ({"month"}, {"quarter"}))
+    if down is not None and (part == "clock" or (part in ("month", "quarter") and down == {"year"})):
         return True
     if part == "period":
         numbers = pd.Series(list(times.values())).astype(int)
-        fills_a_period = len(times) == 12 if _are_years(labels, down) else slots_in_a_day(numbers) is not None
-        is_doubtful = fills_a_period if down else has_labels and labels.iloc[:, 0].is_unique
+        fills_a_period = len(times) == 12 if down == {"year"} else slots_in_a_day(numbers) is not None
+        is_doubtful = fills_a_period if down is not None else has_labels and labels.iloc[:, 0].is_unique
         if not (is_doubtful and raw.is_file and (numbers.diff().dropna() == 1).all()):
             return False
-    elif down:
+    elif down is not None:
         return False
-    raise InverterError(
-        f"The names {quoted(list(times), 3)} could be times or series. Say which with "
-        f"{option('Reading.time_across', True)} or {option('Reading.time_across', False)}."
-    )
-
-
-def _are_years(labels: pd.DataFrame, down: list[str]) -> bool:
-    return list(columns_by_part(labels, down)) == ["year"]
+    either = f"{flag('time_across', True)} or {flag('time_across', False)}"
+    raise InverterError(f"The names {quoted(list(times), 3)} could be times or series. Say which with {either}.")

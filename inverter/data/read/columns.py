@@ -1,31 +1,50 @@
 """Which columns are data. Others number the rows, repeat the date, describe a series or hold text."""
 
-import logging
 import re
-from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
+from inverter.data.labels import number_labels
 from inverter.data.names import quoted
-from inverter.data.read.raw import RawTable
-from inverter.data.read.spellings import is_named, part_named
-from inverter.errors import option
-
-log = logging.getLogger("inverter")
-
-Columns = dict[str, np.ndarray]
+from inverter.data.read.raw import Columns, RawTable, as_text
+from inverter.data.read.spellings import ID_NAME, is_named, part_named
+from inverter.errors import InverterError, flag, log
 
 _ROW_NUMBER_NAME = re.compile(r"no\.?|nr\.?|#|id|idx|index|row|row (id|no|number)|record|step|unnamed: \d+|番号|번호")
 _CYCLES = {"quarter": 4, "month": 12, "weekday": 7, "hour": 24}  # these may be counted from another start
 _SAMPLE = 500
 
 
-def leave_out(columns: Columns, names: Collection[str], protected: Collection[str], reason: str) -> Columns:
+def choose_variates(raw: RawTable, numeric: Columns, text: list[str], series: np.ndarray) -> Columns:
+    """The numeric columns that say something of a series, and then the text that is kept, with its labels numbered."""
+    variates = {name: numeric[name] for name in numeric if name not in raw.ids and raw.value_column in (None, name)}
+    if raw.reading.aggregate == "count":
+        variates = {"count": np.ones(len(raw.frame))} | {name: variates[name] for name in variates if name in raw.kept}
+    if all(np.isnan(values).all() for values in variates.values()):
+        raise InverterError(
+            f"No column holds numbers to forecast; the table was read as {', '.join(raw.notes)}, with the columns "
+            f"{quoted(list(raw.frame.columns))}. Check the data, or give {flag('separator')}, {flag('decimal')} or "
+            f"{flag('header')}. If each row is an event, give {flag('aggregate', 'count')}."
+        )
+    if left_out := [name for name in text if name not in raw.ids and name not in raw.kept]:
+        log.warning(f"Columns that are not numeric are left out: {quoted(left_out, 20)}.")
+    if infinite := [name for name, values in variates.items() if np.isinf(values).any()]:
+        first = raw.where(np.isinf(variates[infinite[0]]).argmax())
+        log.warning(f"Infinite values in {quoted(infinite)} are read as missing; the first is on {first}.")
+        variates |= {name: np.where(np.isinf(variates[name]), np.nan, variates[name]) for name in infinite}
+    variates = leave_out(raw, variates, _descriptions(variates, series), "only describing the series")
+    for name in text:
+        if name in raw.kept:
+            variates[name], raw.labels[name] = number_labels(as_text(raw.frame[name]))
+    return variates
+
+
+def leave_out(raw: RawTable, columns: Columns, names: list[str], reason: str) -> Columns:
     """The columns without these, and a warning with the reason. The last column stays, whatever it looks like."""
-    gone = [name for name in names if name not in protected][: len(columns) - 1]
+    gone = [name for name in names if name not in raw.protected][: len(columns) - 1]
     if gone:
-        log.warning(f"Left out, for {reason}: {quoted(gone, 20)}. To use one, give {option('Reading.keep', gone[0])}.")
+        log.warning(f"Left out, for {reason}: {quoted(gone, 20)}. To use one, give {flag('keep', gone[0])}.")
     return {name: values for name, values in columns.items() if name not in gone}
 
 
@@ -76,10 +95,13 @@ def parts_of_date(raw: RawTable, columns: Columns, times: pd.Series) -> list[str
     return found
 
 
-def without_infinities(raw: RawTable, columns: Columns) -> Columns:
-    """The columns with their infinite values missing."""
-    names = [name for name, values in columns.items() if np.isinf(values).any()]
-    if names:
-        first = raw.where(np.isinf(columns[names[0]]).argmax())
-        log.warning(f"Infinite values in {quoted(names)} are read as missing; the first is on {first}.")
-    return columns | {name: np.where(np.isinf(columns[name]), np.nan, columns[name]) for name in names}
+def _descriptions(columns: Columns, series: np.ndarray) -> list[str]:
+    """Those that only number the series once more, or that are empty in a table of several."""
+    first_rows, found = np.unique(series, return_index=True)[1], []
+    for name, values in columns.items():
+        if len(first_rows) > 1 or is_named(name, ID_NAME):
+            own = values[first_rows]
+            is_number = not (own % 1).any() and (is_named(name, ID_NAME) or len(np.unique(own)) == len(own))
+            if (is_number and np.array_equal(values, own[series])) or np.isnan(values).all():
+                found.append(name)
+    return found

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from inverter.data.read.raw import RawTable
-from inverter.data.read.spellings import MISSING
+from inverter.data.read.spellings import DATE_NAME, MISSING, is_named
 from inverter.data.read.stamps import Fields, Stamp, read_stamp
-from inverter.errors import InverterError, option
+from inverter.data.steps import ticks_of
+from inverter.errors import InverterError, flag
 
 FIRST_YEAR, LAST_YEAR = 1700, 2199  # a number that starts otherwise is not taken for a date
 _PLAIN_ISO = r"(?:\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?)?"
@@ -27,9 +28,18 @@ class Written(NamedTuple):
     times: pd.Series  # timestamps, or plain numbers that count steps or elapsed time
     offsets: pd.Series | None = None  # from UTC, where text gives them
 
+    @property
+    def are_dates(self) -> bool:
+        return self.times.dtype.kind == "M"
 
-def parse_dates(text: pd.Series, order: str | None, are_weeks: bool, raw: RawTable) -> Written:
-    """`order` is that of day, month and year, if the user gave it. With `are_weeks`, 2024-05 is the fifth week."""
+    def ticks(self) -> np.ndarray:
+        """As numbers that put the rows in order."""
+        times = self.times if self.offsets is None else self.times - self.offsets
+        return ticks_of(times) if self.are_dates else times.to_numpy(float)
+
+
+def parse_dates(text: pd.Series, are_weeks: bool, raw: RawTable) -> Written:
+    """With `are_weeks`, 2024-05 is the fifth week."""
     text = text.mask(text.str.lower().isin(MISSING), "")
     if text.str.fullmatch(_PLAIN_ISO).all():  # the quick way
         times = pd.to_datetime(text, format="ISO8601", errors="coerce")
@@ -40,9 +50,9 @@ def parse_dates(text: pd.Series, order: str | None, are_weeks: bool, raw: RawTab
     stamps = [read_stamp(cell) or _NO_STAMP for cell in written]
     clocks = _since_1970(pd.Series([stamp.seconds for stamp in stamps]) * 1e6) - pd.Timestamp(0).as_unit("us")
     period = _meaning_of_periods(stamps, are_weeks)
-    orders = [order] if order else _possible_orders(stamps, written)
+    orders: list[str] = [raw.reading.date_order] if raw.reading.date_order else _possible_orders(stamps, written)
     by_order = {name: _days(stamps, name, period) + clocks for name in orders}
-    _require_years(written, raw)
+    _require_years(written)
     times = _pick_order(by_order, written, codes, raw).take(codes).set_axis(text.index)
 
     minutes = pd.Series([stamp.offset for stamp in stamps])
@@ -56,13 +66,13 @@ def parse_dates(text: pd.Series, order: str | None, are_weeks: bool, raw: RawTab
 def parse_with_format(text: pd.Series, form: str) -> Written:
     """A week stands for its Monday."""
     if not re.search("%[YyG]", form):
-        raise InverterError(f"{option('Reading.time_format', form)} has no year, such as %Y. Add it to the dates too.")
+        raise InverterError(f"{flag('time_format', form)} has no year, such as %Y. Add it to the dates too.")
     if re.search("%[VUW]", form) and not re.search("%[uwaA]", form):
         text, form = text + " 1", f"{form} %u"
     try:
         times = pd.to_datetime(text, format=form, errors="coerce", utc="%z" in form.lower())
     except (ValueError, re.error) as error:
-        raise InverterError(f"{option('Reading.time_format')} is no strptime format: {error}.") from None
+        raise InverterError(f"{flag('time_format')} is no strptime format: {error}.") from None
     if "%y" in form and times.notna().any():
         shifts = _full_years(times.dt.year.dropna().astype(int) % 100) - times.dt.year
         for years in set(shifts.dropna()) - {0}:
@@ -70,9 +80,9 @@ def parse_with_format(text: pd.Series, form: str) -> Written:
     return Written(times)
 
 
-def dates_from_numbers(numbers: pd.Series, is_named_date: bool, zone: str | None = None) -> pd.Series | None:
+def dates_from_numbers(name: str, numbers: pd.Series, zone: str | None = None) -> pd.Series | None:
     """Timestamps from 20240131, from time since 1970 or from a spreadsheet's day count; None if they are none."""
-    typical = numbers.median()
+    typical, is_named_date = numbers.median(), is_named(name, DATE_NAME)
     if not 1000 <= typical < 1e19:
         return None
     is_whole = bool((numbers.dropna() % 1 == 0).all())
@@ -149,15 +159,12 @@ def _full_years(years: pd.Series) -> pd.Series:
     return years.mask(years < 100, latest_start - (latest_start - first) % 100 + (years - first) % 100)
 
 
-def _require_years(written: list[str], raw: RawTable) -> None:
+def _require_years(written: list[str]) -> None:
     """`Jan 02` is a month of 2002, unless it follows `Jan 01`."""
     months = [found[1] for cell in written[:100] if (found := re.fullmatch(r"(\D+)\d\d(?: \d\d?:[\d:]+\D*)?", cell))]
     repeats = sum(month == before for month, before in zip(months[1:], months, strict=False))
     if repeats and 2 * repeats >= len(months) and not months[0].lower().startswith(("fy", "q")):
-        raise InverterError(
-            f"Dates such as {written[0]!r}, from {raw.where(0)}, have no year. "
-            f"Add it, or give {option('Reading.time', 'none')}."
-        )
+        raise InverterError(f"Dates such as {written[0]!r} have no year. Add it, or give {flag('time', 'none')}.")
 
 
 def _pick_order(by_order: dict[str, pd.Series], written: list[str], codes: np.ndarray, raw: RawTable) -> pd.Series:
@@ -177,7 +184,7 @@ def _pick_order(by_order: dict[str, pd.Series], written: list[str], codes: np.nd
             raise InverterError(
                 f"The date {written[first]!r} on {raw.where((codes == first).argmax())} could be "
                 f"{times[first]:%d %B %Y} or {by_order[rival][first]:%d %B %Y}. "
-                f"Say which with {option('Reading.date_order', best)} or {option('Reading.date_order', rival)}."
+                f"Say which with {flag('date_order', best)} or {flag('date_order', rival)}."
             )
     return times
 

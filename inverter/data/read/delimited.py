@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -14,23 +13,9 @@ from inverter.data.read.layout import HEAD_ROWS, Row, read_rows
 from inverter.data.read.options import Reading
 from inverter.data.read.raw import RawTable
 from inverter.data.read.spellings import Kind, kind_of
-from inverter.errors import InverterError, option
+from inverter.errors import InverterError, flag, log
 
-log = logging.getLogger("inverter")
-
-_ENCODINGS = [
-    "ascii",
-    "utf-8",
-    "utf-8-sig",
-    "utf-16",
-    "utf-32",
-    "cp1252",
-    "cp1251",
-    "cp932",
-    "euc-jp",
-    "cp949",
-    "gb18030",
-]
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-32 cp1252 cp1251 cp932 euc-jp cp949 gb18030"
 _FIGURES = b"0123456789,.;:-\r\n"  # they would drown a table's few letters
 # Commas and spaces also occur inside numbers and dates, so they come last.
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
@@ -43,25 +28,23 @@ _NO_TABLE = re.compile(r'\s*(\{\s*("|$)|\[\s*([\[{]|$)|<[!?a-z]\w*[ >])|.*\0')  
 def read_delimited(content: bytes, reading: Reading) -> RawTable:
     """The table in the bytes of a text file."""
     letters = b"" if reading.encoding else content.translate(None, _FIGURES)
-    guess = chardet.detect(letters, max_bytes=len(content), include_encodings=_ENCODINGS)["encoding"]
+    guess = chardet.detect(letters, max_bytes=len(content), include_encodings=_ENCODINGS.split())["encoding"]
     encoding = (reading.encoding or guess or "ascii").lower().replace("ascii", "utf-8")
     try:
         raw = _read_text(io.TextIOWrapper(io.BytesIO(content), encoding), reading)
     except (LookupError, UnicodeError) as error:
         raise InverterError(
             f"The file is not a text, Parquet or xlsx table, or not in {encoding} ({error}). "
-            f"Save it as one of those, or name its encoding with {option('Reading.encoding')}."
+            f"Save it as one of those, or name its encoding with {flag('encoding')}."
         ) from None
     except csv.Error as error:
-        raise InverterError(
-            f"Cannot split the file into cells ({error}). "
-            f"Look for an unclosed quote, or give {option('Reading.separator')}."
-        ) from None
+        remedy = f"Look for an unclosed quote, or give {flag('separator')}"
+        raise InverterError(f"Cannot split the file into cells ({error}). {remedy}.") from None
     if not reading.encoding and not encoding.startswith("utf"):
         names = sorted(raw.frame.columns, key=str.isascii)
         log.warning(
             f"The encoding is guessed to be {encoding}, which reads the names as {quoted(names)}. "
-            f"If those are garbled, name the right one with {option('Reading.encoding')}."
+            f"If those are garbled, name the right one with {flag('encoding')}."
         )
     return raw
 
@@ -72,10 +55,7 @@ def _read_text(text: io.TextIOWrapper, reading: Reading) -> RawTable:
     text.seek(0)
     first_line = next((line for line in text if line.strip()), "")
     if _NO_TABLE.match(first_line):
-        raise InverterError(
-            "The file is not a text, Parquet or xlsx table, nor JSON with an object for each row. "
-            f"Save it as one of those, or name its encoding with {option('Reading.encoding')}."
-        )
+        raise UnicodeError("it seems binary, or markup, or JSON without an object for each row")
     separator = _given_separator(reading.separator) if reading.separator else _separator_of(head or [first_line])
     style = "one column" if separator == _ONE_COLUMN else f"{_SEPARATORS.get(separator, separator)}-separated"
     note = f"{text.encoding.removesuffix('-sig')} text, {style}"
@@ -113,9 +93,7 @@ def _given_separator(given: str) -> str:
     by_name = {name: character for character, name in _SEPARATORS.items()} | {"\\t": "\t"}
     separator = by_name.get(given, given)
     if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
-        raise InverterError(
-            f"{option('Reading.separator')} must be one ASCII character, tab or space, got {separator!r}."
-        )
+        raise InverterError(f"{flag('separator')} must be one ASCII character, tab or space, got {separator!r}.")
     return separator
 
 

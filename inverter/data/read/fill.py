@@ -1,8 +1,5 @@
 """Filling the grid. Where a sum or a mean, or a zero or a gap, would give another forecast, the user is asked."""
 
-import logging
-from collections.abc import Collection
-
 import numpy as np
 import pandas as pd
 
@@ -10,27 +7,20 @@ from inverter.data.calendar import DAY, step_seconds
 from inverter.data.clock import open_rows
 from inverter.data.codes import code_rows
 from inverter.data.outliers import report_bad_cells, wild_rows
-from inverter.data.read.columns import Columns
 from inverter.data.read.grid import Grid
 from inverter.data.read.long import id_advice
-from inverter.data.read.options import Reading
-from inverter.data.read.raw import RawTable, require_size
-from inverter.errors import InverterError, option
-
-log = logging.getLogger("inverter")
+from inverter.data.read.raw import Columns, RawTable, require_size
+from inverter.errors import InverterError, flag, log
 
 MOST_CONFLICTS = 0.05  # of the steps; more can't be slips, or the hour that daylight saving repeats
 _FEWEST_HOLES, _COLUMNS_JUDGED = 8, 200
 
 
 def fill_grid(
-    columns: Columns, rules: dict[str, str], grid: Grid, rows: pd.DataFrame, reading: Reading, raw: RawTable
+    columns: Columns, grid: Grid, series: np.ndarray, ticks: np.ndarray, raw: RawTable
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The values as (times, series, columns), and the input row that each time and series came from, or -1.
-
-    `rows` has each input row's `series` and `tick`. `rules` has the aggregate of the columns that aren't forecast.
-    """
-    series = rows["series"].to_numpy()
+    """The values as (times, series, columns), and the input row that each time and series came from, or -1."""
+    reading = raw.reading
     shape = (int(grid.rows.max()) + 1, int(series.max()) + 1, len(columns))
     require_size(shape[0], shape[1] * shape[2])
     slots = grid.rows * shape[1] + series
@@ -42,13 +32,13 @@ def fill_grid(
     if is_shared.any():
         shared = pd.DataFrame({name: column[is_shared] for name, column in columns.items()}, np.flatnonzero(is_shared))
         if reading.outliers != "keep":
-            _hide_bad_cells(shared, columns, series, rules, reading, raw)
-        shared = shared.iloc[rows["tick"].to_numpy()[is_shared].argsort(kind="stable")]
-        merged = _merge(shared, slots[shared.index], rules, reading, raw)
+            _hide_bad_cells(shared, columns, series, raw)
+        shared = shared.iloc[ticks[is_shared].argsort(kind="stable")]
+        merged = _merge(shared, slots[shared.index], raw)
         values[merged.index] = merged
     values, sources = values.reshape(shape), sources.reshape(shape[:2])
 
-    is_forecast = np.array([name not in rules for name in columns])
+    is_forecast = np.array([name not in raw.kept for name in columns])
     has_value = ~np.isnan(values[:, :, is_forecast]).all(axis=(1, 2))
     if reading.gaps == "zero":  # not in a plan, or in the empty rows at the end
         past = values[: len(has_value) - has_value[::-1].argmax()]
@@ -57,39 +47,33 @@ def fill_grid(
         if reading.gaps is None and reading.aggregate in (None, "sum", "count") and grid.times is not None:
             _ask_about_gaps(values[:, :, is_forecast], sources, has_value, grid, raw)
         _report_gaps(grid, raw)
-    if reading.aggregate in ("sum", "count") and grid.partial and grid.times is not None:
-        log.warning(f"The data covers only a part of the steps at {_listed(grid)}, so their totals are left out.")
-        values[np.ix_(grid.partial, range(shape[1]), is_forecast)] = np.nan
+    if reading.aggregate in ("sum", "count") and grid.times is not None:
+        for row in grid.partial:
+            log.warning(f"The data covers only a part of the step at {grid.times[row]}, so its total is left out.")
+            values[row, :, is_forecast] = np.nan
     return values, sources
 
 
-def _listed(grid: Grid) -> str:
-    return " and ".join(str(pd.Index(grid.times)[row]) for row in grid.partial)
-
-
-def _hide_bad_cells(
-    shared: pd.DataFrame, columns: Columns, series: np.ndarray, rules: Collection[str], reading: Reading, raw: RawTable
-) -> None:
+def _hide_bad_cells(shared: pd.DataFrame, columns: Columns, series: np.ndarray, raw: RawTable) -> None:
     """Once merged, a code can't be told any more. A large order is real, though."""
     cells = []
-    for rows in pd.Series(series).groupby(series).indices.values():
-        for name, column in columns.items():
-            bad = code_rows(column[rows])
-            if reading.aggregate != "sum" and name not in rules:
-                bad = np.union1d(bad, wild_rows(column[rows]))
-            cells += [(row, name) for row in rows[bad] if row in shared.index]
-    for name, rows in pd.DataFrame(cells, columns=["row", "name"]).groupby("name")["row"]:
-        shared.loc[rows, name] = np.nan
-    report_bad_cells([(name, columns[name][row], row) for row, name in cells], lambda _, row: raw.where(row))
+    for name, column in columns.items():
+        is_bad = np.zeros(len(column), bool)
+        for rows in map(np.asarray, pd.Series(series).groupby(series).indices.values()):
+            is_bad[rows[code_rows(column[rows])]] = True
+            if raw.reading.aggregate != "sum" and name not in raw.kept:
+                is_bad[rows[wild_rows(column[rows])]] = True
+        shared[name] = shared[name].mask(is_bad[shared.index])
+        cells += [(name, column[row], row) for row in shared.index[is_bad[shared.index]]]
+    report_bad_cells(cells, lambda _, row: raw.where(row))
 
 
-def _merge(
-    shared: pd.DataFrame, slots: np.ndarray, rules: dict[str, str], reading: Reading, raw: RawTable
-) -> pd.DataFrame:
+def _merge(shared: pd.DataFrame, slots: np.ndarray, raw: RawTable) -> pd.DataFrame:
     """One row for each slot. Without an aggregate, rows must agree, but for a few."""
+    aggregate = raw.reading.aggregate
     groups = shared.groupby(slots)
     low, high = groups.min(), groups.max()
-    if reading.aggregate is None:
+    if aggregate is None:
         differs = (high > low).any(axis=1)
         if shared.nunique().max() == 1 and len(shared) > _FEWEST_HOLES:  # each row is one event
             differs[:] = True
@@ -97,20 +81,19 @@ def _merge(
         example = f"{raw.where(first)} and {raw.where(second)}"
         steps = len(raw.frame) - len(shared) + len(low)
         if differs.sum() > max(2, MOST_CONFLICTS * steps) or differs.sum() == steps:
-            advice = f" If they are of several series, name the column that says which with {option('Reading.id')}."
+            advice = f" If they are of several series, name the column that says which with {flag('id')}."
             raise InverterError(
-                f"Many steps hold several rows, such as {example}. Add them up with "
-                f"{option('Reading.aggregate', 'sum')}, or average them with {option('Reading.aggregate', 'mean')}."
-                f"{id_advice(raw) or advice}"
+                f"Many steps hold several rows, such as {example}. Add them up with {flag('aggregate', 'sum')}, or "
+                f"average them with {flag('aggregate', 'mean')}.{id_advice(raw) or advice}"
             )
         outcome = "values that differ are averaged" if differs.any() else "their values agree"
         log.warning(f"Rows that repeat a time are merged ({len(low):,} in all, such as {example}); {outcome}.")
-    rule = "sum" if reading.aggregate == "count" else reading.aggregate or "mean"
+    rule = "sum" if aggregate == "count" else aggregate or "mean"
     merged = groups.agg(rule).where(low.notna())
     if rule == "mean":
         merged = merged.mask(low == high, low)  # exactly
-    for name, own_rule in rules.items():
-        merged[name] = groups[name].agg(own_rule)
+    for name in shared.columns.intersection(raw.kept):  # prices don't add up, nor do labels
+        merged[name] = groups[name].agg("last" if name in raw.labels else "mean")
     return merged
 
 
@@ -144,7 +127,7 @@ def _ask_about_gaps(values: np.ndarray, sources: np.ndarray, has_value: np.ndarr
     if share >= least:
         raise InverterError(
             f"About {share:.0%} of the steps have no value, and no value is zero. If nothing happened then, give "
-            f"{option('Reading.gaps', 'zero')}. If their values are unknown, give {option('Reading.gaps', 'missing')}."
+            f"{flag('gaps', 'zero')}. If their values are unknown, give {flag('gaps', 'missing')}."
         )
 
 

@@ -1,27 +1,21 @@
 """Giving each input row its place on an evenly spaced grid of times."""
 
-import logging
 from dataclasses import dataclass, replace
 from datetime import timezone
 
 import numpy as np
 import pandas as pd
-from pandas import offsets
 from pandas.tseries.frequencies import to_offset
 
 from inverter.data.calendar import step_seconds
+from inverter.data.periods import calendar_grid, even_grid
 from inverter.data.read.dates import Written
 from inverter.data.read.long import id_advice
-from inverter.data.read.options import Reading
-from inverter.data.read.periods import calendar_grid
 from inverter.data.read.raw import RawTable, require_size
-from inverter.data.steps import DAY, SECOND, describe_step, find_step, parse_step, ticks_of
-from inverter.errors import InverterError, option
-
-log = logging.getLogger("inverter")
+from inverter.data.steps import DAY, HOUR, SECOND, describe_step, find_step, parse_step, ticks_of
+from inverter.errors import InverterError, flag, log
 
 MAX_SPARSITY = 50  # rows of the grid for each time in the input
-_HOUR = 3600 * SECOND
 _MISTYPED_YEAR = 300 * DAY  # a lone time this far from the rest has the wrong year
 _LEAST_CALENDAR_GAP = 12 * DAY  # under the shortest half-month
 _STRETCH = 12  # so many equal gaps in a row show a step
@@ -53,16 +47,16 @@ def place_numbers(numbers: np.ndarray, raw: RawTable) -> Grid:
     return Grid(np.concatenate([[0], steps.cumsum()])[ranks], spacing=spacing)
 
 
-def place_times(written: Written, sensors: np.ndarray, reading: Reading, raw: RawTable) -> Grid:
+def place_times(written: Written, sensors: np.ndarray, raw: RawTable) -> Grid:
     """The grid of a column of timestamps. `sensors` numbers each row's sensor, since each may keep its own clock."""
-    wall, stamps = _local_and_exact(written, sensors, reading.timezone, raw)
+    wall, stamps = _local_and_exact(written, sensors, raw)
     gaps = _gaps(ticks_of(stamps), sensors)
     if not len(gaps):
         raise InverterError(
             f"Every row has the time {stamps[0]}, so there is no step. Give more rows, name another column with "
-            f"{option('Reading.time')}, or give {option('Reading.time', 'none')}."
+            f"{flag('time')}, or give {flag('time', 'none')}."
         )
-    step = reading.step and parse_step(reading.step)
+    step = raw.reading.step and parse_step(raw.reading.step)
     typical = step_seconds(step) * SECOND if step else np.quantile(gaps, 0.5, method="lower")
     _refuse_far_times(ticks_of(stamps), typical, _MISTYPED_YEAR, raw)
 
@@ -70,7 +64,7 @@ def place_times(written: Written, sensors: np.ndarray, reading: Reading, raw: Ra
     shift = pd.Timedelta(stamps.max().utcoffset() or 0)
     clock = (stamps if stamps.tz is None else stamps.tz_convert(None) + shift).as_unit("us")
     times_of_day = [(each - each.normalize()).nunique() for each in (wall, clock)]
-    follows_wall = typical > (_HOUR if step else 0.9 * DAY) or (1.5 * times_of_day[0] <= times_of_day[1] and not step)
+    follows_wall = typical > (HOUR if step else 0.9 * DAY) or (1.5 * times_of_day[0] <= times_of_day[1] and not step)
     is_elapsed = wall.equals(clock) or not follows_wall
     if not is_elapsed:
         clock, gaps = wall, _gaps(ticks_of(wall), sensors)
@@ -83,17 +77,15 @@ def place_times(written: Written, sensors: np.ndarray, reading: Reading, raw: Ra
         is_summer = np.ones(len(grid.times), bool)
         return replace(grid, times=grid.times.tz_localize(stamps.tz, ambiguous=is_summer, nonexistent="shift_forward"))
     grid = replace(grid, times=(grid.times - shift).tz_localize("UTC").tz_convert(stamps.tz))
-    if written.offsets is None or reading.timezone or written.offsets.nunique() == 1:
+    if written.offsets is None or raw.reading.timezone or written.offsets.nunique() == 1:
         return grid
     by_row = written.offsets.groupby(grid.rows).first().reindex(range(grid.rows.max() + 1)).ffill()
     return replace(grid, offsets=pd.TimedeltaIndex(by_row))
 
 
-def _local_and_exact(
-    written: Written, sensors: np.ndarray, zone: str | None, raw: RawTable
-) -> tuple[pd.DatetimeIndex, pd.DatetimeIndex]:
+def _local_and_exact(written: Written, sensors: np.ndarray, raw: RawTable) -> tuple[pd.DatetimeIndex, pd.DatetimeIndex]:
     """Each row's time on the wall clock, and with its zone if it has one. Offsets are told in the latest of them."""
-    stamps = pd.DatetimeIndex(written.times).as_unit("us")
+    stamps, zone = pd.DatetimeIndex(written.times).as_unit("us"), raw.reading.timezone
     if written.offsets is not None:
         exact = (stamps - pd.TimedeltaIndex(written.offsets)).tz_localize("UTC")
         if zone is None:
@@ -105,10 +97,8 @@ def _local_and_exact(
         is_summer = ~rows.duplicated(keep="first" if stamps[0] <= stamps[-1] else "last").to_numpy()
         local = stamps.tz_localize(zone, ambiguous=is_summer, nonexistent="NaT")
         if local.hasnans:
-            raise InverterError(
-                f"The clocks of {zone} skipped {stamps[local.isna()][0]}, the time on {raw.where(local.isna().argmax())}."
-                f" Give another {option('Reading.timezone')}, or none."
-            )
+            skipped = f"{stamps[local.isna()][0]}, the time on {raw.where(local.isna().argmax())}"
+            raise InverterError(f"The clocks of {zone} skipped {skipped}. Give another {flag('timezone')}, or none.")
         stamps = local
     stamps = stamps if zone is None else stamps.tz_convert(zone)
     return stamps.tz_localize(None), stamps
@@ -133,7 +123,7 @@ def _refuse_far_times(ticks: np.ndarray, step: float, mistyped_gap: float, raw: 
         raise InverterError(
             f"The time on {raw.where((ticks == far).argmax())} lies {gaps[widest] / step:,.0f} steps from the next, in "
             f"a table of {len(distinct):,} times. If it is mistyped, correct or delete it. Otherwise give a longer "
-            f"{option('Reading.step')} and {option('Reading.aggregate')}, or {option('Reading.time', 'none')}."
+            f"{flag('step')} and {flag('aggregate')}, or {flag('time', 'none')}."
         )
 
 
@@ -147,7 +137,7 @@ def _resampled(clock: pd.DatetimeIndex, step: str) -> Grid:
     waits = {0: within["min"] - edges[within.index], rows.max(): edges[within.index + 1] - within["max"]}
     # A step is partial if its rows begin later, or end sooner, than those of nearly every other.
     leeway = (edges[1] - edges[0]) / 20
-    partial = [int(row) for row, wait in waits.items() if wait[row] > wait.drop(row).quantile(0.95) + leeway]
+    partial = [int(row) for row, wait in waits.items() if wait[row] - leeway > wait.drop(row).quantile(0.95)]
     return Grid(rows, edges[: rows.max() + 1], step, partial=tuple(partial))
 
 
@@ -155,7 +145,7 @@ def _nearest(clock: pd.DatetimeIndex, gaps: np.ndarray, typical: float, raw: Raw
     """Each row moves to the nearest time of the step that the rows keep to."""
     _refuse_two_steps(np.unique(ticks_of(clock)), raw)
     calendar = calendar_grid(clock.unique().sort_values()) if typical > _LEAST_CALENDAR_GAP else None
-    times, step = calendar or _even_grid(clock, gaps, raw)
+    times, step = calendar or even_grid(clock, _even_step(clock, gaps, raw))
     rows = times.get_indexer(clock, method="nearest")
     if moved := int((np.abs(ticks_of(times)[rows] - ticks_of(clock)) > min(SECOND, typical / 100)).sum()):
         log.warning(f"Times off the step of {describe_step(step)} are moved to the nearest step: {moved:,} rows.")
@@ -179,41 +169,18 @@ def _refuse_two_steps(ticks: np.ndarray, raw: RawTable) -> None:
 def _resampling_advice(least_step: float, raw: RawTable) -> str:
     long_enough = (step for step in _ADVISED_STEPS if step_seconds(parse_step(step)) * SECOND >= least_step)
     return (
-        f"Resample to one step, as with {option('Reading.step', next(long_enough, 'year'))} and either "
-        f"{option('Reading.aggregate', 'mean')} for levels or {option('Reading.aggregate', 'sum')} for amounts."
+        f"Resample to one step, as with {flag('step', next(long_enough, 'year'))} and either "
+        f"{flag('aggregate', 'mean')} for levels or {flag('aggregate', 'sum')} for amounts."
         f"{id_advice(raw)}"
     )
 
 
-def _even_grid(clock: pd.DatetimeIndex, gaps: np.ndarray, raw: RawTable) -> tuple[pd.DatetimeIndex, str]:
-    """The times and step of a grid whose steps are equally long, or are business days."""
+def _even_step(clock: pd.DatetimeIndex, gaps: np.ndarray, raw: RawTable) -> int:
     step = find_step(gaps)
     if step is None:
         low, high = (pd.Timedelta(int(gap), "us") for gap in np.quantile(gaps, [0.1, 0.9], method="nearest"))
         advice = _resampling_advice(2 * gaps.mean(), raw)
         raise InverterError(f"The times have no regular step: most lie between {low} and {high} apart. {advice}")
-    ticks = ticks_of(clock)
-    _refuse_far_times(ticks, step, np.inf, raw)
-    phase = _phase(ticks % step, step)
-    first, last = ((tick - phase + step // 2) // step for tick in (ticks.min(), ticks.max()))
-    require_size(last - first + 1, 1)
-    times = pd.DatetimeIndex((np.arange(first, last + 1) * step + phase).astype("datetime64[us]"))
-    if step % (7 * DAY) == 0:
-        return times, offsets.Week(step // (7 * DAY), weekday=times[0].day_of_week).freqstr
-    is_weekend = times.day_of_week >= 5
-    if step == DAY and is_weekend.any() and (clock.day_of_week < 5).all():
-        return times[~is_weekend], "B"
-    return times, (offsets.Day(step // DAY) if step % DAY == 0 else to_offset(pd.Timedelta(step, "us"))).freqstr
-
-
-def _phase(remainders: np.ndarray, step: int) -> int:
-    """How far past a round time the grid lies."""
-    phases, counts = np.unique(remainders, return_counts=True)
-    if 2 * counts.max() > len(remainders):
-        return int(phases[counts.argmax()])
-    # Jittered times have no common remainder. They are averaged on a circle, where 59 minutes is next to 1.
-    centre = np.angle(np.exp(2j * np.pi * remainders / step).mean()) / (2 * np.pi) * step
-    if abs(centre) < step / 5 and step <= DAY:
-        return 0
-    grain = DAY if step > DAY else max(min(step // 4, _HOUR), 1)
-    return int(round(centre / grain) * grain) % step
+    _refuse_far_times(ticks_of(clock), step, np.inf, raw)
+    require_size(int(np.ptp(ticks_of(clock))) // step, 1)
+    return step

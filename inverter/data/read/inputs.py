@@ -1,7 +1,5 @@
 """Opening any input as a RawTable: a path, whose first bytes tell its format, or a frame or array in memory."""
 
-import bz2
-import gzip
 import io
 import json
 import lzma
@@ -30,6 +28,7 @@ from inverter.errors import InverterError
 MAX_BYTES = 1_000_000_000
 MAX_WORKBOOK_BYTES = 200_000_000  # of XML, which parses some fifty times slower than CSV
 _ZIP_SIGNATURE = b"PK\3\4"  # an xlsx workbook is a zip archive too
+_CODECS = {rb"\x1f\x8b": "gzip", rb"BZh.1AY&SY": "bz2", rb"\xfd7zXZ": "xz", rb"\x28\xb5\x2f\xfd": "zstd"}
 _ENCRYPTED = 1  # among the flag bits of a zip archive's member
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
@@ -96,23 +95,16 @@ def _read_within_limit(stream: IO[bytes] | io.BufferedIOBase) -> bytes:
 
 def _require_bytes(size: int, limit: int) -> None:
     if size > limit:
-        raise InverterError(
-            f"The file holds more than {limit / 1e6:,.0f} MB once unpacked, which is the limit. "
-            "Give fewer columns or a shorter period, or save it as Parquet."
-        )
+        remedy = "Give fewer columns or a shorter period, or save it as Parquet"
+        raise InverterError(f"The file holds more than {limit / 1e6:,.0f} MB once unpacked, the limit. {remedy}.")
 
 
 def _unpack(content: bytes) -> bytes:
     """What a compressed file holds. A workbook, and a file that is not compressed, come back as they are."""
     packed = io.BytesIO(content)
-    if content.startswith(b"\x1f\x8b"):
-        content = _read_within_limit(gzip.GzipFile(fileobj=packed))
-    elif content.startswith(b"\xfd7zXZ"):
-        content = _read_within_limit(lzma.open(packed))  # noqa: SIM115  (it wraps memory)
-    elif content.startswith(b"BZh") and content[4:10] == b"1AY&SY":
-        content = _read_within_limit(bz2.BZ2File(packed))
-    elif content.startswith(b"\x28\xb5\x2f\xfd"):
-        content = _read_within_limit(pa.input_stream(packed, compression="zstd"))
+    if codec := next((codec for signature, codec in _CODECS.items() if re.match(signature, content)), None):
+        with lzma.open(packed) if codec == "xz" else pa.input_stream(packed, codec) as stream:
+            content = _read_within_limit(stream)
     elif content.startswith(_ZIP_SIGNATURE):
         archive = zipfile.ZipFile(packed)
         if "xl/workbook.xml" in archive.namelist():
@@ -121,10 +113,7 @@ def _unpack(content: bytes) -> bytes:
         # Folders, and the metadata that macOS adds, do not count.
         members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
         if len(members) != 1 or archive.getinfo(members[0]).flag_bits & _ENCRYPTED:
-            raise InverterError(
-                f"The archive holds {quoted(members)}, not one table without a password. "
-                "Unpack it and give one CSV, Parquet or xlsx file."
-            )
+            raise InverterError(f"The archive holds {quoted(members)}, not one table without a password. Unpack it.")
         content = _read_within_limit(archive.open(members[0]))
     if content[257:263] in (b"ustar\0", b"ustar "):
         raise InverterError("The file is a tar archive. Unpack it and give the table inside.")
@@ -144,9 +133,8 @@ def _read_json(content: bytes) -> RawTable:
                 records[number] = json.loads(line)
         require_size(len(records), len({key for record in records.values() for key, _ in record.items()}))
     except (json.JSONDecodeError, UnicodeError, AttributeError, RecursionError) as error:
-        raise InverterError(
-            f"Cannot read the JSON from line {number} on ({error}). Give an object on each line, or a list of them."
-        ) from None
+        remedy = "Give an object on each line, or a list of them"
+        raise InverterError(f"Cannot read the JSON from line {number} on ({error}). {remedy}.") from None
     raw = _read_frame(pd.json_normalize(list(records.values())), "JSON")
     raw.frame.index, raw.row_word = pd.Index(list(records)), "record" if is_list else "line"
     return raw
@@ -165,5 +153,5 @@ def _read_frame(frame: pd.DataFrame, note: str) -> RawTable:
             levels.append(pd.Series(values, name=level.name or ("time" if is_time else "id")))
     names = unique_names([*(level.name for level in levels), *frame.columns])
     parts: list[pd.Series | pd.DataFrame] = [*levels, frame.reset_index(drop=True)]
-    unnamed = names[len(levels) :] if isinstance(frame.columns, pd.RangeIndex) else []
+    unnamed: list[str] = names[len(levels) :] if isinstance(frame.columns, pd.RangeIndex) else []
     return RawTable(pd.concat(parts, axis=1).set_axis(names, axis=1), [note], unnamed=frozenset(unnamed))

@@ -1,6 +1,5 @@
 """From the rows of a text file or a sheet to the table in them, without titles, units, totals and broken lines."""
 
-import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -15,9 +14,7 @@ from inverter.data.read.header import RowPattern, column_names, find_header, has
 from inverter.data.read.options import Reading
 from inverter.data.read.raw import RawTable, as_text, blank_rows, require_size
 from inverter.data.read.spellings import Kind, kind_of
-from inverter.errors import InverterError, option
-
-log = logging.getLogger("inverter")
+from inverter.errors import InverterError, flag, log
 
 Row = tuple[int, Sequence[Any]]  # a line's number and its cells
 
@@ -62,7 +59,8 @@ def read_rows(rows: Iterator[Row], reading: Reading, note: str, separator: str |
 
 def head_of(rows: Iterator[Row], reading: Reading) -> list[Row]:
     """The first rows, from the header on if the user has named its line."""
-    head, filled = [], 0
+    head: list[Row] = []
+    filled = 0
     for line, row in rows:
         if line >= (reading.header or 0) and (head or any(cell != "" for cell in row)):
             head.append((line, row))
@@ -79,7 +77,7 @@ def find_layout(head: list[Row], reading: Reading) -> Layout:
     rows = {line: [marks.get(str(cell).strip(), str(cell).strip()) for cell in row] for line, row in head}
     rows = {line: row for line, row in rows.items() if any(row)}
     if not rows or (reading.header and reading.header not in rows):
-        advice = f"Line {reading.header} holds no names; check {option('Reading.header')}."
+        advice = f"Line {reading.header} holds no names; check {flag('header')}."
         raise InverterError(f"The table is empty. {advice if reading.header else 'Export it again.'}")
     pattern = RowPattern.of(rows)
     start = pattern.start_of_data(rows)
@@ -122,8 +120,9 @@ def _sheet_body(rows: list[Row], layout: Layout) -> pd.DataFrame:
 
 def _text_body(rows: Iterable[Row], layout: Layout, raw: RawTable) -> pd.DataFrame:
     """Every cell as text, by line number. Of a broken line, only a time that stands first is kept."""
-    width, chunks, lines = layout.width, [], []
+    width, chunks = layout.width, []
     cells: list[str] = []
+    lines: list[int] = []
     for line, row in rows:
         if len(row) != width or isinstance(row, tuple):
             if width > 1 and len(row) <= 1 and not "".join(row).strip():
@@ -131,8 +130,7 @@ def _text_body(rows: Iterable[Row], layout: Layout, raw: RawTable) -> pd.DataFra
             if len(row) > width and "".join(row[width:]).strip() and Kind.NUMBER in layout.pattern.kinds(list(row)):
                 raise InverterError(
                     f"There are more cells on line {line} than the table has columns. Name every column, put quotes "
-                    f"around values that contain the separator, or give {option('Reading.separator')} or "
-                    f"{option('Reading.header')}."
+                    f"around values that contain the separator, or give {flag('separator')} or {flag('header')}."
                 )
             is_short = len(row) < min(layout.pattern.width, width) and any(re.match(r"\s*-?\d", cell) for cell in row)
             if is_short or (isinstance(row, tuple) and len(row) == width and _is_cut(row[-1], cells[::-width][:50])):

@@ -1,46 +1,64 @@
 """Long tables, in which the ids are whatever columns make (time, ids) unique."""
 
-import logging
-import re
 from collections import defaultdict
 
 import numpy as np
 import pandas as pd
 
 from inverter.data.names import name_key, quoted, unique_names
-from inverter.data.read.columns import Columns
-from inverter.data.read.raw import RawTable, as_text
-from inverter.data.read.spellings import SLOT_NAME, is_named, part_named
+from inverter.data.read.raw import Columns, RawTable, as_text
+from inverter.data.read.spellings import ID_NAME, SLOT_NAME, is_named, part_named
 from inverter.data.read.time_columns import slots_in_a_day
 from inverter.data.steps import find_step
-from inverter.errors import InverterError, option
+from inverter.errors import InverterError, flag, log
 
-log = logging.getLogger("inverter")
-
-_ID_NAME = re.compile(
-    r"(.* )?(id|nbr)|(series|sensor|variable|metric|tag|channel|device|station|site|store|shop|item|product|sku|ticker"
-    r"|symbol|dept|entity|meter|unique) ?(id|no|nr|number|code|key|name)?"
-)
 _SLIPS = 0.02  # of the times; so few repeat by mistake, or in the hour that daylight saving repeats
 
 
-def find_ids(raw: RawTable, ticks: np.ndarray, numeric: Columns, text: list[str], value_count: int) -> list[str]:
-    """The columns that name each row's series; none if the table is wide. `ticks` are the times as numbers.
+def find_series(raw: RawTable, ticks: np.ndarray, numeric: Columns, text: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Each row's series, and their names in order of appearance; none if the table is wide. `ticks` are the times."""
+    if not raw.reading.id:
+        free = {name: numeric[name] for name in numeric if name not in raw.protected and name != raw.value_column}
+        value_count = len(numeric) + (raw.reading.aggregate == "count")
+        raw.ids = _find_ids(raw, ticks, free, [name for name in text if name not in raw.kept], value_count)
+    if raw.doubtful_ids and raw.reading.aggregate:
+        raise InverterError(f"Rows would be merged across series.{id_advice(raw)}")
+    if not raw.ids:
+        return np.zeros(len(ticks), np.int64), []
+    raw.notes.append(f"long format by {quoted(raw.ids)}")
+    columns = [_with_one_spelling(as_text(raw.frame[name]), ticks) for name in raw.ids]
+    is_blank = np.logical_and.reduce([(column == "").to_numpy(bool) for column in columns])
+    if is_blank.any():
+        where = raw.where(is_blank.argmax())
+        raise InverterError(f"In {quoted(raw.ids)}, {where} names no series. Fill it in, or delete it.")
+    series = pd.factorize(_key(*(pd.factorize(column)[0] for column in columns)))[0]
+    first_rows = np.unique(series, return_index=True)[1]
+    return series, unique_names(zip(*(column.iloc[first_rows] for column in columns), strict=True))
 
-    Columns that might name series, but don't settle it, are noted in `raw`.
-    """
+
+def refuse_undated_series(raw: RawTable, text: list[str]) -> None:
+    for name in () if raw.reading.id or raw.reading.ignores_time else text:
+        if is_named(name, ID_NAME) and name not in raw.kept and 1 < raw.frame[name].nunique() <= len(raw.frame) / 2:
+            raise InverterError(
+                f"{name!r} seems to name series, and no column to tell the time. Name that with {flag('time')}, "
+                f"take each series' rows as they come with {flag('id', name)}, or give {flag('drop', name)}."
+            )
+
+
+def _find_ids(raw: RawTable, ticks: np.ndarray, numeric: Columns, text: list[str], value_count: int) -> list[str]:
+    """Columns that might name series, but don't settle it, are noted in `raw` as doubtful."""
     times = pd.factorize(ticks)[0]
     most_rows = np.bincount(times).max()
     labels = {name: pd.factorize(as_text(raw.frame[name]))[0] for name in text}
     for name, values in numeric.items() if value_count > 1 else ():  # otherwise the only numbers are the values
-        has_id_name = is_named_id(name) and (values % 1 == 0).all()
+        has_id_name = is_named(name, ID_NAME) and (values % 1 == 0).all()
         if has_id_name or (most_rows > 1 and len(pd.unique(values[:5000])) <= 2 * most_rows):
             labels[name] = pd.factorize(raw.frame[name], use_na_sentinel=False)[0]
     labels = {name: labels[name] for name in raw.frame if name in labels and 2 * labels[name].max() + 2 <= len(times)}
     if always := [name for name in labels if name_key(name) == "unique id"]:
         labels = {name: labels[name] for name in (always if _is_unique(times, labels[always[0]]) else labels)}
-    sure = {name: codes for name, codes in labels.items() if name in text or is_named_id(name)}
-    named = [name for name in sure if is_named_id(name)]
+    sure = {name: codes for name, codes in labels.items() if name in text or is_named(name, ID_NAME)}
+    named = [name for name in sure if is_named(name, ID_NAME)]
 
     if most_rows > 1 and _is_unique(times, *labels.values()):
         ids = _fewest(times, labels, named, text)
@@ -98,12 +116,12 @@ def _fewest(times: np.ndarray, labels: dict[str, np.ndarray], named: list[str], 
 def _unless_times(raw: RawTable, ids: list[str], numeric: Columns) -> list[str]:
     """The 24 hours of a day would pass for 24 series, and so would any part of the time that wasn't understood."""
     for name in ids:
-        counts_a_day = name in numeric and not is_named_id(name) and slots_in_a_day(pd.Series(numeric[name]))
+        counts_a_day = name in numeric and not is_named(name, ID_NAME) and slots_in_a_day(pd.Series(numeric[name]))
         if counts_a_day or part_named(name) or (name in numeric and is_named(name, SLOT_NAME)):
             raise InverterError(
                 f"{name!r} tells rows with the same date apart, and could be a part of the time or name series. "
-                f"List it after the date in {option('Reading.time', ','.join([*raw.time_columns, name]))}, "
-                f"or give {option('Reading.id', ','.join(ids))}."
+                f"List it after the date in {flag('time', ','.join([*raw.time_columns, name]))}, "
+                f"or give {flag('id', ','.join(ids))}."
             )
     return ids
 
@@ -121,7 +139,7 @@ def _ids_without_repeats(
     raw: RawTable, ticks: np.ndarray, labels: dict[str, np.ndarray], value_count: int
 ) -> list[str]:
     """Sensors may take turns, each at its own beat. A label that merely describes its row has none."""
-    named = [name for name in labels if is_named_id(name)]
+    named = [name for name in labels if is_named(name, ID_NAME)]
     gaps = np.diff(np.unique(ticks))
     is_regular = len(gaps) < 2 or gaps.dtype.kind == "f" or find_step(gaps) is not None
     is_even = len(gaps) < 2 or (np.abs(gaps / np.median(gaps) - 1) < 0.25).mean() >= 0.7
@@ -137,19 +155,6 @@ def _ids_without_repeats(
     if not is_regular and (ids := _ids_of_events(raw, labels, named)):
         return ids
     return [name for name in named if not labels[name].any() and value_count == 1][:1]  # one series of several
-
-
-def split_series(raw: RawTable, ids: list[str], ticks: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Each row's series, and the series' names in order of appearance."""
-    columns = [_with_one_spelling(as_text(raw.frame[name]), ticks) for name in ids]
-    is_blank = np.logical_and.reduce([(column == "").to_numpy(bool) for column in columns])
-    if is_blank.any():
-        raise InverterError(
-            f"In {quoted(ids)}, {raw.where(is_blank.argmax())} names no series. Fill it in, or delete it."
-        )
-    series = pd.factorize(_key(*(pd.factorize(column)[0] for column in columns)))[0]
-    first_rows = np.unique(series, return_index=True)[1]
-    return series, unique_names(zip(*(column.iloc[first_rows] for column in columns), strict=True))
 
 
 def _with_one_spelling(labels: pd.Series, ticks: np.ndarray) -> pd.Series:
@@ -169,27 +174,9 @@ def _with_one_spelling(labels: pd.Series, ticks: np.ndarray) -> pd.Series:
     return labels.mask(labels.isin(respelled), labels.map(usual))
 
 
-def descriptions(columns: Columns, series: np.ndarray) -> list[str]:
-    """The columns that only number the series once more, or that are empty in a table of several."""
-    first_rows, found = np.unique(series, return_index=True)[1], []
-    for name, values in columns.items():
-        if len(first_rows) > 1 or is_named_id(name):
-            own = values[first_rows]
-            is_number = not (own % 1).any() and (is_named_id(name) or len(np.unique(own)) == len(own))
-            if (is_number and np.array_equal(values, own[series])) or np.isnan(values).all():
-                found.append(name)
-    return found
-
-
-def is_named_id(name: str) -> bool:
-    return is_named(name, _ID_NAME)
-
-
 def id_advice(raw: RawTable) -> str:
     """A sentence for a refusal, if some columns may name series."""
     if not raw.doubtful_ids:
         return ""
-    return (
-        f" {quoted(raw.doubtful_ids)} may name series: say which, as in {option('Reading.id', raw.doubtful_ids[0])}, "
-        f"or join them all with {option('Reading.id', 'none')}."
-    )
+    ways = f"as in {flag('id', raw.doubtful_ids[0])}, or join them all with {flag('id', 'none')}"
+    return f" {quoted(raw.doubtful_ids)} may name series: say which, {ways}."

@@ -1,7 +1,6 @@
 """Typing whole columns as numbers, however they are written."""
 
 import re
-from collections.abc import Sequence
 from itertools import product
 from numbers import Real
 
@@ -11,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inverter.data.names import name_key
-from inverter.data.read.options import Reading
-from inverter.data.read.raw import TEXT_KINDS, RawTable, as_text
+from inverter.data.read.raw import TEXT_KINDS, Columns, RawTable, as_text
 from inverter.data.read.spellings import MISSING
-from inverter.errors import InverterError, option
+from inverter.errors import InverterError, flag
 
 _NULL = pa.scalar(None, pa.large_string())
 _TRUTH = {"true": 1.0, "yes": 1.0, "on": 1.0, "open": 1.0, "false": 0.0, "no": 0.0, "off": 0.0, "closed": 0.0}
@@ -41,21 +39,31 @@ _SECONDS = {"ms": 1e-3, "s": 1, "min": 60, "mins": 60, "h": 3600, "hour": 3600, 
 _FOOTNOTE = re.compile(r"[bdefpru]{1,3}|\*+")  # provisional, estimated and so on, as statistical offices mark values
 
 
-class NumberReader:
+def read_numbers(raw: RawTable) -> tuple[Columns, list[str]]:
+    """The numeric columns, and the names of the others, apart from the times and the ids."""
+    names = [name for name in raw.frame.columns if name not in raw.time_columns and name not in raw.ids]
+    reader = _NumberReader(raw, names)
+    raw.notes += ["decimal commas"] if reader.mark == "," else []
+    numeric = {name: values for name in names if (values := reader.read(name)) is not None}
+    return numeric, [name for name in names if name not in numeric]
+
+
+class _NumberReader:
     """Reads the columns of one table, which share their missing codes and, unless one shows otherwise, their mark."""
 
-    def __init__(self, raw: RawTable, names: Sequence[str], reading: Reading) -> None:
-        self.raw, self.given_mark = raw, reading.decimal
+    def __init__(self, raw: RawTable, names: list[str]) -> None:
+        self.raw, reading = raw, raw.reading
         self.missing_words = pa.array(MISSING | {code.strip().lower() for code in reading.missing}, pa.large_string())
         codes = pd.to_numeric(pd.Series([code.replace(",", ".") for code in reading.missing]), errors="coerce")
         with np.errstate(over="ignore"):  # -999.9 is another number in a float32 column
             self.missing_numbers = np.concatenate([codes.to_numpy(float), codes.to_numpy(np.float32)])
         self.units = {name_key(name): unit for name, _, unit in (entry.rpartition("=") for entry in reading.unit)}
         texts = (self._text(raw.frame[name]) for name in names if _is_text(raw.frame[name]))
-        self.mark = reading.decimal or next(filter(None, (_mark_shown(_tidy(text)) for text in texts)), None)
+        self.mark: str | None = reading.decimal
+        self.mark = self.mark or next((mark for text in texts if (mark := _mark_shown(_tidy(text)))), None)
 
-    def read(self, name: str, is_kept: bool = False) -> np.ndarray | None:
-        """The column as floats, or None if it is not numeric. One that is kept may be text with a 0 for no label."""
+    def read(self, name: str) -> np.ndarray | None:
+        """The column as floats, or None if it is not numeric."""
         column = self.raw.frame[name]
         if column.dtype.kind == "c":
             raise InverterError(f"Column {name!r} holds complex numbers. Give its real and imaginary parts separately.")
@@ -65,7 +73,7 @@ class NumberReader:
         if column.dtype.kind in "biuf":
             values = column.to_numpy(float, na_value=np.nan)
         elif _is_text(column):
-            values = self._parse(name, column, is_kept)
+            values = self._parse(name, column)
         if values is None or not len(self.missing_numbers):
             return values
         return np.where(np.isin(values, self.missing_numbers), np.nan, values)
@@ -77,7 +85,7 @@ class NumberReader:
         text = pc.utf8_trim_whitespace(pa.array(column.astype("string[pyarrow]")).cast(pa.large_string()))
         return pc.if_else(pc.is_in(pc.ascii_lower(text), self.missing_words), _NULL, text)
 
-    def _parse(self, name: str, column: pd.Series, is_kept: bool) -> np.ndarray | None:
+    def _parse(self, name: str, column: pd.Series) -> np.ndarray | None:
         text = self._text(column)
         try:  # the quick way. Unless the mark is known to be a point, 1.234 is not plain.
             values = _floats(text if self.mark == "." else text.cast(pa.int64()))
@@ -95,13 +103,13 @@ class NumberReader:
         if words.isin(list(_TRUTH)).all() and np.isin(numbers, (0, 1)).all():
             values[is_word] = words.map(_TRUTH)
             return values
-        if len(numbers) <= words.nunique() and (is_kept or len(words) > 1 or not len(numbers)):
-            return None
+        if len(numbers) <= words.nunique() and (name in self.raw.kept or len(words) > 1 or not len(numbers)):
+            return None  # labels, perhaps with a 0 for none
         cell = as_text(column).iloc[is_word.argmax()][:60]
         more = f" ({len(words) - 1:,} more cells are not numbers either)" if len(words) > 1 else ""
         raise InverterError(
             f"Column {name!r} is numeric, but {self.raw.where(is_word.argmax())} holds {cell!r}{more}. Correct it, "
-            f"read it as missing with {option('Reading.missing', cell)}, or give {option('Reading.drop', name)}."
+            f"read it as missing with {flag('missing', cell)}, or give {flag('drop', name)}."
         )
 
     def _split_units(self, name: str, text: pa.Array) -> tuple[pa.Array, np.ndarray | float]:
@@ -123,7 +131,7 @@ class NumberReader:
 
     def _parse_marked(self, name: str, text: pa.Array) -> np.ndarray:
         """Numbers that may have decimal commas or grouped thousands. NaN where a cell is no number."""
-        mark = self.given_mark or _mark_shown(text) or self.mark
+        mark = self.raw.reading.decimal or _mark_shown(text) or self.mark
         if mark is None:
             self._refuse_if_ambiguous(name, text)
             mark = "."
@@ -131,7 +139,7 @@ class NumberReader:
         return _floats(pc.replace_substring(pc.replace_substring(numbers, _OTHER_MARK[mark], ""), mark, "."))
 
     def _refuse_if_ambiguous(self, name: str, text: pa.Array) -> None:
-        """Between commas 1,234 is a thousand. 1.234 is a fraction, unless the file or 878 above it suggests otherwise."""
+        """Between commas 1,234 is a thousand. 1.234 is a fraction, unless the file or a bare 878 casts doubt."""
         separator, first_row = self.raw.separator, self.raw.frame.iloc[0, :5]
         has_dotted_dates = any(re.match(r"\d\d?\.\d\d?\.\d\d", str(cell)) for cell in first_row)
         could_group = separator == ";" or (has_dotted_dates and separator != ",") or _count(text, r"^[1-9]\d\d$")
@@ -139,9 +147,8 @@ class NumberReader:
         position = pc.index(pc.match_substring_regex(text, _EITHER_WAY % marks), True).as_py() if marks else -1
         if position >= 0:
             raise InverterError(
-                f"Column {name!r} holds {text[position].as_py()!r} on {self.raw.where(position)}, which could "
-                "be a fraction or a number of thousands. Give the decimal mark: "
-                f"{option('Reading.decimal', ',')} or {option('Reading.decimal', '.')}"
+                f"Column {name!r} holds {text[position].as_py()!r} on {self.raw.where(position)}, which could be a "
+                f"fraction or thousands. Give the decimal mark: {flag('decimal', ',')} or {flag('decimal', '.')}"
             )
 
 

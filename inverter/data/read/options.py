@@ -7,7 +7,7 @@ import pandas as pd
 
 from inverter.data.names import as_strings
 from inverter.data.steps import parse_step
-from inverter.errors import InverterError, option, require_count
+from inverter.errors import InverterError, flag, require_count
 
 
 @dataclass(frozen=True)
@@ -69,20 +69,18 @@ class Reading:
         for field, choices in _CHOICES.items():
             if getattr(self, field) not in (None, *choices):
                 wanted = " or ".join(map(repr, choices))
-                raise InverterError(f"{option(f'Reading.{field}')} must be {wanted}, got {getattr(self, field)!r}.")
+                raise InverterError(f"{flag(field)} must be {wanted}, got {getattr(self, field)!r}.")
         for field in ("time", "time_format", "timezone", "step"):
             if not isinstance(getattr(self, field), str | None):
-                raise InverterError(f"{option(f'Reading.{field}')} must be text, got {getattr(self, field)!r}.")
+                raise InverterError(f"{flag(field)} must be text, got {getattr(self, field)!r}.")
         if self.header is not None:
-            require_count(option("Reading.header"), self.header, minimum=0)
+            require_count(flag("header"), self.header, minimum=0)
         if self.step is not None:
             parse_step(self.step)
         try:
             pd.Timestamp(0, tz=self.timezone)
         except (KeyError, ValueError, IndexError, OSError):
-            raise InverterError(
-                f"{option('Reading.timezone')} must be a name such as Europe/Paris or UTC, got {self.timezone!r}."
-            ) from None
+            raise InverterError(f"{flag('timezone')} must be one like Europe/Paris, got {self.timezone!r}.") from None
 
     def keeping(self, names: tuple[str, ...]) -> "Reading":
         """With these columns kept too, as known covariates must be. A comma separates names, or is part of one."""

@@ -18,7 +18,6 @@ MISSING = frozenset(_SPREADSHEET_ERRORS | _PLACEHOLDERS | _MISSING_WORDS | {"una
 _PLAIN_NUMBER = re.compile(r"-?\d*[.,]?\d+")
 _NUMBER = re.compile(r"[-+\u2212($€£¥₩\s]*([.,]?\d[\d.,:'\s]*(e[-+]?\d+)?|inf|infinity)[-)%$€£\s]*", re.IGNORECASE)
 _NUMBER_WITH_UNIT = re.compile(r"-?\d+(\.\d+ ?| )[^\d\s.,-]{1,5}")
-CLOCK = re.compile(r"(\D{2,3} ?)?\d\d?([:.h]\d\d|( ?[ap]\.? ?m|[h時时시])).*", re.IGNORECASE)
 
 _DATE_WORDS = "date|datum|fecha|dato|дата|日付|年月日|日期|날짜|일자"
 _TIME_WORDS = "time|timestamp|datetime|epoch|unix|unixtime|zeit|uhrzeit|heure|hora|время|日時|時刻|时间|시간|일시"
@@ -26,6 +25,10 @@ DATE_NAME = re.compile(rf"(.* )?({_DATE_WORDS})( .*)?|day|ds|month|(time )?perio
 TIME_NAME = re.compile(rf"(.* )?({_DATE_WORDS}|{_TIME_WORDS})( .*)?|ds|ts|period|day|week|month|yyyymm(dd)?|.+ at")
 # Of a column that numbers the parts of a day, such as `Hour Ending` and `Settlement Period`.
 SLOT_NAME = re.compile(r"(.* )?(hour|hr|he|stunde|heure|hora|period|interval|slot)( .*)?|time|hhmm|[時시]")
+ID_NAME = re.compile(
+    r"(.* )?(id|nbr)|(series|sensor|variable|metric|tag|channel|device|station|site|store|shop|item|product|sku|ticker"
+    r"|symbol|dept|entity|meter|unique) ?(id|no|nr|number|code|key|name)?"
+)
 _PART_NAMES = {
     "year": "year yr yyyy jahr année año ano 年 년 연도 fiscalyear fy",
     "quarter": "quarter qtr quartal",

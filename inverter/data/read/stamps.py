@@ -11,7 +11,7 @@ from babel import Locale
 # Croatian is absent, since its names for the months are the Polish and Czech ones for other months.
 _LANGUAGES = "en de fr es it pt nl sv da nb fi pl cs sk hu ro tr ru uk el id ja ko zh"
 _FILLER = re.compile(
-    r"t|h|m|min|s|st|nd|rd|th|er|de|del|of|at|à|um|uhr|г|r|[a-z]{2,3}t|utc|[年년月월日일時时시分분秒초]"
+    r"t|h|m|min|s|st|nd|rd|th|er|de|del|of|at|à|um|uhr|\u0433|r|[a-z]{2,3}t|utc|[年년月월日일時时시分분秒초]"
 )
 _PERIODS = {"q": "quarter", "w": "week", "kw": "week", "wk": "week", "week": "week", "fy": "year"}
 _TIDYING = (
@@ -79,7 +79,7 @@ def _read_day(text: str) -> tuple[dict[str, Fields], tuple[int, ...], str]:
         return {}, (), ""
     month, period, half = 0, "", ""
     for word in re.findall(r"(?<=\d)[年년月월日일]|[^\W\d_]+", text):
-        meaning = _PERIODS.get(word) or vocabulary().get(word)
+        meaning = _PERIODS.get(word) or vocabulary().get(word, "")
         if isinstance(meaning, int):
             month = meaning  # the last one, since `mar` is also Tuesday
         elif meaning in ("am", "pm"):

@@ -5,12 +5,10 @@ import re
 import numpy as np
 import pandas as pd
 
-from inverter.data.names import name_key, require_names
+from inverter.data.names import name_key
 from inverter.data.read.dates import dates_from_numbers
-from inverter.data.read.options import Reading
-from inverter.data.read.raw import RawTable, split_names
+from inverter.data.read.raw import RawTable
 from inverter.data.read.spellings import (
-    CLOCK,
     DATE_NAME,
     SLOT_NAME,
     TIME_NAME,
@@ -22,25 +20,25 @@ from inverter.data.read.spellings import (
     sample_cells,
     time_numbers,
 )
-from inverter.errors import InverterError, option
+from inverter.errors import InverterError, flag
 
 _PARTS_BESIDE_YEAR = (("month", "day"), ("doy",), ("week",), ("month",), ("quarter",), ())  # finest first
 _COUNTER_NAME = re.compile(r"(time ?)?(step|idx|index)|t|sample|tick|frame|cycle")
 _LABEL = re.compile(r"(week|day|month|period|step|t|d) ?\d{1,3}|[\d.,]+ ?(ms|s|sec|min|h)", re.IGNORECASE)
 _TIME_LIKE = re.compile(r".*(\d:\d\d|(?<!\d)(19|20)\d\d(?!\d)|\d\d?[-/]\d\d?$).*")
+_CLOCK = re.compile(r"(\D{2,3} ?)?\d\d?([:.h]\d\d|( ?[ap]\.? ?m|[h時时시])).*", re.IGNORECASE)
 _LEAST_STAMP = 1e7  # numbers above it, such as 20240131 or seconds since 1970, tell a whole date
 
 
-def find_time_columns(raw: RawTable, reading: Reading, kept: list[str]) -> list[str]:
-    """The columns that the user names as the time, or else those that look like it and are not `kept`."""
-    frame = raw.frame
+def find_time_columns(raw: RawTable) -> list[str]:
+    """The columns that the user names as the time, or else those that look like it."""
+    frame, reading = raw.frame, raw.reading
     if reading.time and not reading.ignores_time:
-        return require_names(split_names([reading.time], raw), list(frame.columns), option("Reading.time"))
-    names: list[str] = [name for name in frame.columns if name not in kept]
+        return raw.require([reading.time], "time")
+    names: list[str] = [name for name in frame.columns if name not in raw.kept and name not in raw.ids]
     cells = {name: sample_cells(frame[name]) for name in names}
-    unread = [name for name in names if _could_be_times(name, cells[name])]
     days = _day_columns(raw, names, cells)
-    unread = [name for name in unread if not days or _is_finer(frame, name, days)]
+    unread = [name for name in names if _could_be_times(name, cells[name]) and _is_finer(frame, name, days)]
     if days:
         days += _clock_columns(frame, {name: cells[name] for name in names if name not in days}, days)
     if unread and not set(unread) & set(days) and not reading.ignores_time:
@@ -49,8 +47,8 @@ def find_time_columns(raw: RawTable, reading: Reading, kept: list[str]) -> list[
         # Left out as text, such a column would hide gaps and rows that run backwards.
         raise InverterError(
             f"Column {unread[0]!r} seems to hold the time, but {cells[unread[0]][0]!r} is not a whole date in a known "
-            f"form. Spell out the form, as in {option('Reading.time_format', '%d.%m.%Y %H:%M')}; or leave the column "
-            f"out with {option('Reading.drop', unread[0])} or {option('Reading.time', 'none')}."
+            f"form. Spell out the form, as in {flag('time_format', '%d.%m.%Y %H:%M')}; or leave the column "
+            f"out with {flag('drop', unread[0])} or {flag('time', 'none')}."
         )
     return days
 
@@ -67,7 +65,7 @@ def holds_dates(name: str, column: pd.Series, cells: list[str]) -> bool:
 
 def holds_clocks(name: str, cells: list[str]) -> bool:
     """18:00 and 18h00 under any name; 18.00.00 too, since no number is written so; 18.00 only under a name for time."""
-    clocks = [cell for cell in cells if CLOCK.fullmatch(cell)]
+    clocks = [cell for cell in cells if _CLOCK.fullmatch(cell)]
     if clocks and not is_named(name, TIME_NAME):
         clocks = [cell for cell in clocks if re.search(r"\d[:h]\d\d|\.\d\d\.|\d ?[AaPp][Mm]$|[時时시]", cell)]
     return 2 * len(clocks) > len(cells)
@@ -93,8 +91,9 @@ def _day_columns(raw: RawTable, names: list[str], cells: dict[str, list[str]]) -
     frame = raw.frame
     dated = [name for name in names if holds_dates(name, frame[name], cells[name])]
     counted = [name for name in names if name not in dated and _counts_time(raw, name)]
-    options = [[max(dated, key=lambda name: _merit(name, frame[name], cells[name]))]] if dated else []
-    options += [[name] for name in counted if _as_dates(name, time_numbers(frame[name])) is not None]
+    merits = {name: _merit(name, frame[name], cells[name]) for name in dated}
+    options = [[max(merits, key=merits.__getitem__)]] if dated else []
+    options += [[name] for name in counted if dates_from_numbers(name, time_numbers(frame[name])) is not None]
     columns = columns_by_part(frame, [name for name in names if name not in dated])
     if "year" in columns and 1000 <= time_numbers(frame[columns["year"]]).median() < 3000:
         finer = next(parts for parts in _PARTS_BESIDE_YEAR if all(part in columns for part in parts))
@@ -113,10 +112,6 @@ def _merit(name: str, column: pd.Series, cells: list[str]) -> tuple[int, ...]:
     return not is_clock or is_named(name, DATE_NAME), distinct > 1, has_time_name, is_plain, distinct
 
 
-def _as_dates(name: str, numbers: pd.Series) -> pd.Series | None:
-    return dates_from_numbers(numbers, is_named(name, DATE_NAME))
-
-
 def _counts_time(raw: RawTable, name: str) -> bool:
     """Whether a numeric column is the time rather than, say, a `response time` or the month of the year."""
     has_time_name, is_counter = is_named(name, TIME_NAME), is_named(name, _COUNTER_NAME)
@@ -126,16 +121,15 @@ def _counts_time(raw: RawTable, name: str) -> bool:
     gaps = np.diff(np.unique(numbers))
     if len(gaps) < (1 if has_time_name else 4) or 2 * len(numbers) < len(raw.frame):
         return False
-    is_dated = _as_dates(name, numbers) is not None
+    is_dated = dates_from_numbers(name, numbers) is not None
     is_stamp = is_dated and bool(numbers.median() > _LEAST_STAMP)
     is_sorted = numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing
     is_even = bool(np.isclose(gaps, np.median(gaps), rtol=1e-9 if is_stamp else 0.05).mean() >= 0.7)
     # Each series of a long table counts up from the start, or they all take turns.
     is_long = not numbers.is_unique and is_even and (is_sorted or (numbers.diff() > 0).mean() > 0.75)
     if not has_time_name:  # only its exact beat tells seconds since 1970 from a signal on a large offset
-        return (is_stamp and is_even and bool((gaps % 1 == 0).all())) or (
-            is_counter and is_long and raw.frame.shape[1] > 2
-        )
+        has_beat = is_stamp and is_even and bool((gaps % 1 == 0).all())
+        return has_beat or (is_counter and is_long and raw.frame.shape[1] > 2)
     if name_key(name) in ("day", "week", "month", "period") and not is_dated:
         return is_even and (is_sorted or (is_long and len(gaps) + 1 not in (7, 12, 31, 52, 53)))
     repeat_equally = numbers.value_counts().nunique() == 1
@@ -192,4 +186,4 @@ def _could_be_times(name: str, cells: list[str]) -> bool:
 def _is_finer(frame: pd.DataFrame, name: str, days: list[str]) -> bool:
     """Whether a column under a name for time splits rows that share the days, and so must not pass for their id."""
     has_time_name = is_named(name, TIME_NAME) or is_named(name, SLOT_NAME)
-    return has_time_name and frame.duplicated([*days, name]).sum() < frame.duplicated(days).sum() / 2
+    return not days or (has_time_name and frame.duplicated([*days, name]).sum() < frame.duplicated(days).sum() / 2)

@@ -5,24 +5,54 @@ import re
 import numpy as np
 import pandas as pd
 
+from inverter.data.clock import stray_weekend_rows
 from inverter.data.names import name_key, quoted
 from inverter.data.read.dates import FIRST_YEAR, LAST_YEAR, Written, dates_from_numbers, parse_dates, parse_with_format
-from inverter.data.read.options import Reading
-from inverter.data.read.raw import RawTable, as_text
-from inverter.data.read.spellings import DATE_NAME, is_named, part_named, sample_cells, time_numbers
+from inverter.data.read.raw import RawTable, as_text, blank_rows
+from inverter.data.read.spellings import part_named, sample_cells, time_numbers
 from inverter.data.read.time_columns import columns_by_part, holds_am_pm, holds_clocks, holds_dates, slots_in_a_day
-from inverter.errors import InverterError, option
+from inverter.errors import InverterError, flag, log
 
 _SECONDS_IN = {"hour": 3600, "minute": 60, "second": 1}
 
 
-def read_times(raw: RawTable, columns: list[str], reading: Reading) -> Written:
+def times_of_rows(raw: RawTable) -> Written | None:
+    """Rows that have no place in time are left out. Without times, an empty row may be all that marks a gap."""
+    if raw.time_columns or raw.ids:
+        raw.frame = raw.frame[~blank] if (blank := blank_rows(raw.frame)).any() else raw.frame
+    elif raw.is_file and (blank := blank_rows(raw.frame)).any():
+        count = f"{blank.sum():,} in all, the first on {raw.where(blank.argmax())}"
+        log.warning(f"There is no time column, so empty rows count as steps with missing values ({count}).")
+    written = _read_times(raw) if raw.time_columns and not raw.reading.ignores_time else None
+    if written is not None and written.are_dates:
+        return written if raw.reading.step else _without_stray_weekends(raw, written)
+    if raw.reading.step:
+        raise InverterError(f"{flag('step')} needs dates. Name their column with {flag('time')}.")
+    if written is None and raw.ids:  # the series' rows are taken as they come, and end together
+        return Written(-raw.frame[raw.ids].apply(as_text).groupby(raw.ids).cumcount(ascending=False).astype(float))
+    return written
+
+
+def _without_stray_weekends(raw: RawTable, written: Written) -> Written:
+    is_stray = stray_weekend_rows(pd.DatetimeIndex(written.times))
+    if not is_stray.any():
+        return written
+    log.warning(
+        f"The data keeps to business days, so rows on a weekend are left out: {is_stray.sum():,} in all, the first on "
+        f"{raw.where(is_stray.argmax())}. To keep them, give {flag('step', '1D')}."
+    )
+    raw.frame = raw.frame[~is_stray]
+    return Written(written.times[~is_stray], None if written.offsets is None else written.offsets[~is_stray])
+
+
+def _read_times(raw: RawTable) -> Written:
     """The time of every row, or a refusal that names the first row without one."""
+    columns, reading = raw.time_columns, raw.reading
     written = None
     if reading.time_format and raw.frame[columns[0]].dtype.kind != "M":
         written = parse_with_format(_joined(raw.frame, columns), reading.time_format)
     if written is None or written.times.isna().all():  # a model's format needn't be that of each later table
-        written = _read_columns(raw, columns, reading)
+        written = _read_columns(raw)
     if not written.times.isna().any():
         return written
     position = int(written.times.isna().argmax())
@@ -30,33 +60,30 @@ def read_times(raw: RawTable, columns: list[str], reading: Reading) -> Written:
     fault = f"holds {cell!r}, which is not a valid time" if cell else "has values but no time"
     raise InverterError(
         f"In {quoted(columns)}, {raw.where(position)} {fault}. Correct or delete it, spell out the form with "
-        f"{option('Reading.time_format')}, name another column with {option('Reading.time')}, or take rows as they "
-        f"come with {option('Reading.time', 'none')}."
+        f"{flag('time_format')}, name another column with {flag('time')}, or take rows as they "
+        f"come with {flag('time', 'none')}."
     )
 
 
 def _joined(frame: pd.DataFrame, columns: list[str]) -> pd.Series:
     """As a float, 2015.10 would lose the zero that tells it from January."""
-    parts = [frame[name] for name in columns]
-    text = [as_text(part.map(_decimals) if part.dtype in (float, object) else part) for part in parts]
-    return text[0].str.cat(text[1:], sep=" ") if text[1:] else text[0]
+    text = frame[columns].apply(lambda part: as_text(part.map(_decimals) if part.dtype in (float, object) else part))
+    return text[columns[0]].str.cat(text[columns[1:]], sep=" ") if columns[1:] else text[columns[0]]
 
 
 def _decimals(cell: object) -> object:
     return f"{cell:.2f}".removesuffix(".00") if isinstance(cell, float) and not np.isnan(cell) else cell
 
 
-def _read_columns(raw: RawTable, columns: list[str], reading: Reading) -> Written:
-    frame = raw.frame
+def _read_columns(raw: RawTable) -> Written:
+    frame, columns, zone = raw.frame, raw.time_columns, raw.reading.timezone
     cells = {name: sample_cells(frame[name]) for name in columns}
-    days, used = _read_days(frame, cells, reading.timezone)
+    days, used = _read_days(frame, cells, zone)
     others = [name for name in columns if name not in used]
     if days.dtype.kind == "f":
         if others:
-            raise InverterError(
-                f"{quoted(columns)} do not make a date. Name a date column with {option('Reading.time')}, "
-                f"or its parts with {option('Reading.time', 'year,month,day')}."
-            )
+            remedy = f"Name a date column with {flag('time')}, or its parts with {flag('time', 'year,month,day')}"
+            raise InverterError(f"{quoted(columns)} do not make a date. {remedy}.")
         return Written(days)
 
     clocks = [name for name in others if holds_clocks(name, cells[name]) or holds_am_pm(cells[name])]
@@ -67,11 +94,11 @@ def _read_columns(raw: RawTable, columns: list[str], reading: Reading) -> Writte
             text = text.str.replace(r"[ T]0?0:00(:00)?$", "", regex=True)  # the midnight that a spreadsheet adds
         for name in clocks:  # joined as text, since the clock helps to tell day from month
             text = text + " " + as_text(frame[name]).replace("", "?")  # an empty clock must not pass for midnight
-        written = parse_dates(text, reading.date_order, part_named(used[0]) == "week", raw)
+        written = parse_dates(text, part_named(used[0]) == "week", raw)
     times = written.times
     for name in others:
         if name not in clocks:
-            times = _with_numbered_clock(times, name, time_numbers(frame[name]), reading.timezone)
+            times = _with_numbered_clock(times, name, time_numbers(frame[name]), zone)
     return written._replace(times=times)
 
 
@@ -89,7 +116,7 @@ def _read_days(frame: pd.DataFrame, cells: dict[str, list[str]], zone: str | Non
     if dated:
         return pd.Series(pd.DatetimeIndex(column), column.index) if column.dtype.kind == "M" else column, [name]
     numbers = time_numbers(column)
-    dates = dates_from_numbers(numbers, is_named(name, DATE_NAME), zone)
+    dates = dates_from_numbers(name, numbers, zone)
     if dates is None:
         _refuse_year_and_period(name, numbers)
     return numbers if dates is None else dates, [name]
@@ -123,8 +150,8 @@ def _refuse_year_and_period(name: str, numbers: pd.Series) -> None:
         form = f"%G{point}%V" if are_weeks else f"%Y{point}%m"
         raise InverterError(
             f"Column {name!r} seems to join a year and a period, as in {distinct[0]:.10g}. If that is a "
-            f"{'week' if are_weeks else 'month'}, give {option('Reading.time_format', form)}. "
-            f"Otherwise write it as 2015Q1, or take rows as they come with {option('Reading.time', 'none')}."
+            f"{'week' if are_weeks else 'month'}, give {flag('time_format', form)}. "
+            f"Otherwise write it as 2015Q1, or take rows as they come with {flag('time', 'none')}."
         )
 
 
@@ -139,7 +166,7 @@ def _with_numbered_clock(days: pd.Series, name: str, numbers: pd.Series, zone: s
         if numbers.nunique() > slots and zone is None:
             raise InverterError(
                 f"{name!r} counts up to {numbers.max():g} on some days, as when the clocks go back. "
-                f"Say where with {option('Reading.timezone', 'Europe/London')} or the like."
+                f"Say where with {flag('timezone', 'Europe/London')} or the like."
             )
         # The parts count the time since midnight, which the clock doesn't on the days when it is changed.
         days = days if zone is None else days.dt.tz_localize(zone, ambiguous="NaT", nonexistent="shift_forward")

@@ -1,7 +1,6 @@
 """An xlsx workbook as a RawTable."""
 
 import io
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,9 +12,7 @@ from inverter.data.names import quoted, require_names, unique_names
 from inverter.data.read.layout import Row, find_layout, head_of, read_rows
 from inverter.data.read.options import Reading
 from inverter.data.read.raw import RawTable, require_size
-from inverter.errors import InverterError, option
-
-log = logging.getLogger("inverter")
+from inverter.errors import InverterError, flag, log
 
 
 def read_workbook(content: bytes, reading: Reading) -> RawTable:
@@ -25,7 +22,7 @@ def read_workbook(content: bytes, reading: Reading) -> RawTable:
         titles = [sheet.title for sheet in book.worksheets]
         joins = reading.sheet == "all" and "all" not in titles
         if reading.sheet is not None and not joins:
-            titles = require_names([reading.sheet], titles, option("Reading.sheet"))
+            titles = require_names([reading.sheet], titles, flag("sheet"))
         sheets = {title: list(_rows_of(book[title])) for title in titles}
     except InverterError:  # it is a ValueError, but no sign of damage
         raise
@@ -38,21 +35,16 @@ def read_workbook(content: bytes, reading: Reading) -> RawTable:
     if len(alike) > 1 and not joins:
         raise InverterError(
             f"The sheets {quoted(alike)} have the same columns. "
-            f"Join them with {option('Reading.sheet', 'all')}, or pick one, as in {option('Reading.sheet', longest)}."
+            f"Join them with {flag('sheet', 'all')}, or pick one, as in {flag('sheet', longest)}."
         )
     if len(tables) > len(alike):
-        log.warning(
-            f"Of the sheets {quoted(list(tables))}, only {quoted(alike)} is read. "
-            f"Pick another with {option('Reading.sheet')}."
-        )
+        log.warning(f"Of the sheets {quoted([*tables])}, {quoted(alike)} is read. Pick another with {flag('sheet')}.")
     raw, *others = (read_rows(iter(sheets[title]), reading, f"sheet {quoted(alike)}") for title in alike)
     if others:  # a sheet's name tells its rows apart where they share their times
         column = unique_names([*raw.frame.columns, "sheet"])[-1]
-        raw.frame = pd.concat(
-            part.frame.assign(**{column: title}).rename(index=lambda row, title=title: f"{row} of {title!r}")
-            for title, part in zip(alike, [raw, *others], strict=True)
-        )
-        raw.frame[column] = raw.frame[column].astype("category")
+        frame = pd.concat([part.frame for part in (raw, *others)], keys=alike)
+        frame[column] = pd.Categorical(frame.index.get_level_values(0))
+        raw.frame = frame.set_axis([f"{row} of {title!r}" for title, row in frame.index])
         require_size(*raw.frame.shape)
     return raw
 

@@ -1,17 +1,45 @@
-"""Steps whose lengths vary: half-months, months, quarters, years and fiscal periods."""
+"""The grid that a set of times keeps to: even steps, business days, months and longer, or fiscal periods."""
 
 import numpy as np
 import pandas as pd
 from pandas import offsets
+from pandas.tseries.frequencies import to_offset
 
-from inverter.data.steps import ticks_of
+from inverter.data.steps import DAY, HOUR, ticks_of
 
 Found = tuple[pd.DatetimeIndex, str] | None  # the times of a grid, and its step
 _FISCAL_STEPS = {"4W": 28.0, "ME": 30.44, "QE-DEC": 91.3, "YE-DEC": 365.25}  # in days
 
 
+def even_grid(clock: pd.DatetimeIndex, step: int) -> tuple[pd.DatetimeIndex, str]:
+    """The times and the name of a step that is given in microseconds. Days without weekends are business days."""
+    ticks = ticks_of(clock)
+    phase = _phase(ticks % step, step)
+    first, last = ((tick - phase + step // 2) // step for tick in (ticks.min(), ticks.max()))
+    times = pd.DatetimeIndex((np.arange(first, last + 1) * step + phase).astype("datetime64[us]"))
+    if step % (7 * DAY) == 0:
+        return times, offsets.Week(step // (7 * DAY), weekday=times[0].day_of_week).freqstr
+    is_weekend = times.day_of_week >= 5
+    if step == DAY and is_weekend.any() and (clock.day_of_week < 5).all():
+        return times[~is_weekend], "B"
+    return times, (offsets.Day(step // DAY) if step % DAY == 0 else to_offset(pd.Timedelta(step, "us"))).freqstr
+
+
+def _phase(remainders: np.ndarray, step: int) -> int:
+    """How far past a round time the grid lies."""
+    phases, counts = np.unique(remainders, return_counts=True)
+    if 2 * counts.max() > len(remainders):
+        return int(phases[counts.argmax()])
+    # Jittered times have no common remainder. They are averaged on a circle, where 59 minutes is next to 1.
+    centre = np.angle(np.exp(2j * np.pi * remainders / step).mean()) / (2 * np.pi) * step
+    if abs(centre) < step / 5 and step <= DAY:
+        return 0
+    grain = DAY if step > DAY else max(min(step // 4, HOUR), 1)
+    return int(round(centre / grain) * grain) % step
+
+
 def calendar_grid(times: pd.DatetimeIndex) -> Found:
-    """For distinct times in order. None if their step is of another kind."""
+    """Steps whose lengths vary, for distinct times in order. None if their step is of another kind."""
     days = times.normalize()
     found = _fiscal_periods(days.unique()) or _half_months(days) or _months(days)
     return found and (found[0] + pd.Series(times - days).mode()[0], found[1])
