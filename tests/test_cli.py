@@ -82,6 +82,7 @@ def test_forecast_fits_on_the_spot_as_fit_would_and_writes_no_model(run, tmp_pat
     status, out, err = run(f"forecast data.csv {flags} --level 80")
     assert (status, table(out).shape, len(list(tmp_path.iterdir()))) == (0, (3, 3), 2)
     assert "Chose full attention; a lookback of 168" in err and "test windows" in err
+    assert "The 80% interval covers" in err
     run(f"fit data.csv --out new --attention auto {flags}")
     assert run("forecast new data.csv --level 80")[1] == out
 
@@ -113,6 +114,16 @@ def test_detect_gives_a_row_for_each_row_and_scores_labels(run, tmp_path):
     assert out.splitlines()[24].endswith(":00,,,") and frame[24:].notna().all(axis=None)
     assert "without a score: 24 of 600 rows" in err and "of 576 rows" in err
     assert "heat" in (tmp_path / "events.csv").read_text()
+
+
+def test_labels_that_the_fit_dropped_are_still_found(run):
+    data = waves().assign(fault=0)
+    data.iloc[550:570, [1, 3]] += [30, 1]
+    data.to_csv("broken.csv")
+    run(f"fit broken.csv --out new --drop fault {QUICK}")
+    assert "fault" not in run("forecast new broken.csv")[1]
+    status, out, _ = run("detect new broken.csv --labels fault --out alarms.csv")
+    assert status == 0 and "z-score" in out
 
 
 def test_detect_on_healthy_data_reports_no_events(run):

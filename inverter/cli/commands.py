@@ -154,7 +154,7 @@ def detect(
     """Score each row, flag the unusual ones, and name the variates to blame."""
     check_outputs([model, data, None if labels is None else Path(labels)], out, events, plot=plot)
     forecaster = open_model(model, attention, call).to(accelerator)
-    table, truth = forecaster.read(data, reading), None
+    table, truth = forecaster.read(data, reading.keeping((labels,) if labels else ())), None
     if labels is not None:
         table, truth = take_labels(table, labels)
     windows = forecaster.match(table, reading)

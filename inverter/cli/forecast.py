@@ -73,7 +73,10 @@ def forecast(
         forecaster = fit(start, table, training=training, reading=reading)
         if not is_main_process():
             return
-        for line in str(forecaster.scores or "").splitlines():  # standard output may be carrying the CSV
+        scores = forecaster.scores
+        if scores and level and level[0] in scores.coverages:
+            scores = replace(scores, level=level[0], coverage=scores.coverages[level[0]])
+        for line in str(scores or "").splitlines():  # standard output may be carrying the CSV
             log.info(line)
     else:
         if (lookback, architecture, replace(training, accelerator="auto")) != (None, None, DEFAULT_RECIPE):

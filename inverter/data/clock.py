@@ -47,6 +47,8 @@ def on_model_clock(table: Table, schema: Schema | None = None, covariates: Colle
     is_open = ~np.isin(minute_of_week(times), closed)
     if not is_open.any():
         raise InverterError(f"All rows, from {times[0]} on, lie in hours or days that never held data in training.")
+    if closed and schema is None:
+        log.info(f"Hours or days that never hold data are skipped, also in forecasts: {1 - is_open.mean():.0%} of all.")
     if (is_stray := has_value & ~is_open).any():
         log.warning(
             f"Rows in hours or days that otherwise hold no data are left out: {is_stray.sum():,} in all, the first at "

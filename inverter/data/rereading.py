@@ -21,7 +21,7 @@ def read_like(trained: Reading, schema: Schema, data: object, given: Reading) ->
     if isinstance(data, Table):
         return data
     raw = open_input(data, given)
-    reading = carry_over(_as_far_as_it_applies(trained, raw), given)
+    reading = carry_over(_as_far_as_it_applies(trained, raw, given), given)
     table = tabulate(raw, reading, {schema.key(name).measure for name in schema.names})
     return table if reading.outliers == "keep" else without_outliers(table, schema)
 
@@ -45,7 +45,7 @@ def ready_for_model(table: Table, reading: Reading, schema: Schema | None) -> Ta
     return on_model_clock(table, schema, reading.keep)
 
 
-def _as_far_as_it_applies(trained: Reading, raw: RawTable) -> Reading:
+def _as_far_as_it_applies(trained: Reading, raw: RawTable, given: Reading) -> Reading:
     """A later table may lack a column that was named, as when a frame has its time in the index."""
     time, ids = raw.split([trained.time or "none"]), raw.split(trained.id)
     has_time = trained.ignores_time or len(raw.find(time)) == len(time)
@@ -54,7 +54,7 @@ def _as_far_as_it_applies(trained: Reading, raw: RawTable) -> Reading:
         trained,
         time=trained.time if has_time else None,
         id=trained.id if has_ids else (),
-        drop=tuple(raw.find(raw.split(trained.drop))),
+        drop=tuple(name for name in raw.find(raw.split(trained.drop)) if name not in raw.find(given.keep)),
         time_across=trained.time_across if raw.is_file else None,
         step=None if raw.unnamed and not raw.is_file else trained.step,
     )

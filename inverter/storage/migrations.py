@@ -10,10 +10,8 @@ import torch
 from inverter.storage.keys import Contents, Json, Tensors
 
 FORMAT_VERSION = 2
-_READING_OF_FORMAT_1 = {
-    **dict.fromkeys(("id", "drop", "time_format", "timezone", "time_across", "step", "aggregate", "unit")),
-    **{"outliers": "keep", "gaps": "missing"},
-}
+_UNSET = ("outliers", "id", "drop", "time_format", "timezone", "time_across", "step", "aggregate", "unit")
+_READING_OF_FORMAT_1 = dict.fromkeys(_UNSET) | {"gaps": "missing"}
 
 
 def migrate(contents: Contents) -> Contents:

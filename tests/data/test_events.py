@@ -57,6 +57,13 @@ def test_events_without_numbers_can_be_counted():
     assert read_table(ORDERS[["at"]], Reading(step="week", aggregate="count")).values.sum() == 3000
 
 
+def test_orders_at_random_times_keep_their_first_and_last_day():
+    for seed in range(10):
+        seconds = np.sort(np.random.default_rng(seed).integers(0, 60 * 86_400, 400))
+        orders = pd.DataFrame({"time": pd.to_datetime(seconds, unit="s"), "units": 2})
+        assert read_table(orders, Reading(step="1D", aggregate="sum", gaps="zero")).values.sum() == 800
+
+
 def test_a_step_that_the_data_covers_only_in_part_has_no_total(caplog):
     hours = pd.Series(1.0, pd.date_range("2024-01-01 20:00", "2024-01-09 05:00", freq="h"))
     table = read_table(hours, Reading(step="1D", aggregate="sum"))

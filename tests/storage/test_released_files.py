@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from inverter import InverterError, invert, load
@@ -14,6 +15,12 @@ def test_the_first_file_of_format_1_gives_its_results():
     assert forecaster.evaluate(data).baselines["linear"].mse == pytest.approx(expected["linear_mse"])
     np.testing.assert_allclose(forecaster.detect(data)["score"][-30:-10], expected["scores"], rtol=1e-2, atol=1e-2)
     assert (forecaster.fitted.release, forecaster.fitted.training, forecaster.scores) == ("0.1.0", None, None)
+
+
+def test_a_code_does_not_reach_the_forecast_of_a_format_1_file():
+    forecaster, data = load(FIXTURES / "format-1.safetensors"), pd.read_csv(FIXTURES / "data.csv")
+    data.loc[len(data) - 3, "heat"] = -9999
+    assert forecaster.forecast(data).equals(forecaster.forecast(data.replace(-9999, np.nan)))
 
 
 def assert_gives_its_results(forecaster, case):

@@ -46,7 +46,7 @@ def fill_grid(
     elif (sources < 0).any() or raw.is_file:
         if reading.gaps is None and reading.aggregate in (None, "sum", "count") and grid.times is not None:
             _ask_about_gaps(values[:, :, is_forecast], sources, has_value, grid, raw)
-        _report_gaps(grid, raw)
+        _report_gaps(grid, has_value, raw)
     if reading.aggregate in ("sum", "count") and grid.times is not None:
         for row in grid.partial:
             log.warning(f"The data covers only a part of the step at {grid.times[row]}, so its total is left out.")
@@ -131,13 +131,14 @@ def _ask_about_gaps(values: np.ndarray, sources: np.ndarray, has_value: np.ndarr
         )
 
 
-def _report_gaps(grid: Grid, raw: RawTable) -> None:
+def _report_gaps(grid: Grid, has_value: np.ndarray, raw: RawTable) -> None:
     present = np.unique(grid.rows)
-    holes = np.diff(present) - 1
+    is_open = np.ones_like(has_value) if grid.times is None else open_rows(grid.times, has_value)
+    holes = np.maximum(np.diff(is_open.cumsum()[present]) - 1, 0)
     if holes.any():
         before = present[holes.argmax()]
         when = "" if grid.times is None else f" ({grid.times[before]})"
         log.warning(
-            f"Gaps in time are filled with missing values: {holes.sum():,} of {present[-1] + 1:,} rows. "
+            f"Gaps in time are filled with missing values: {holes.sum():,} of {is_open.sum():,} rows. "
             f"The longest, of {holes.max():,}, follows {raw.where((grid.rows == before).argmax())}{when}."
         )

@@ -135,9 +135,11 @@ def _resampled(clock: pd.DatetimeIndex, step: str) -> Grid:
     rows = edges.searchsorted(clock, side="right") - 1
     within = pd.Series(clock).groupby(rows).agg(["min", "max"])
     waits = {0: within["min"] - edges[within.index], rows.max(): edges[within.index + 1] - within["max"]}
-    # A step is partial if its rows begin later, or end sooner, than those of nearly every other.
-    leeway = (edges[1] - edges[0]) / 20
-    partial = [int(row) for row, wait in waits.items() if wait[row] - leeway > wait.drop(row).quantile(0.95)]
+    partial = []
+    for row, wait in waits.items() if len(within) > 2 else ():
+        usual, long = wait.drop(row).quantile([0.5, 0.95])
+        if wait[row] > long + max(long - usual, (edges[1] - edges[0]) / 20):  # its rows begin late, or end early
+            partial.append(int(row))
     return Grid(rows, edges[: rows.max() + 1], step, partial=tuple(partial))
 
 
