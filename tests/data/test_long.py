@@ -20,6 +20,14 @@ def test_a_long_table_gives_the_wide_one(read, name):
         np.testing.assert_array_equal(table.values, WIDE)
 
 
+@pytest.mark.parametrize("slip", ["North", "north.", "\uff4eorth"])
+def test_one_of_two_ids_may_be_spelt_otherwise(slip):
+    frame = pd.concat([long("town").assign(shop=shop) for shop in (1, 2)], ignore_index=True)
+    clean = read_table(frame)
+    frame.loc[0, "town"] = slip
+    assert read_table(frame).names == clean.names == ("north 1", "NA 1", "north 2", "NA 2")
+
+
 def test_ids_and_times_may_be_numbers():
     table = read_table(pd.DataFrame({"unique_id": [7, 7, 7, 9, 9], "ds": [1, 2, 3, 2, 3], "y": [5, 6, 8, 1, 2]}))
     assert table.names == ("7", "9")

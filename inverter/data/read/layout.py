@@ -145,6 +145,7 @@ def _text_body(rows: Iterable[Row], layout: Layout, raw: RawTable) -> pd.DataFra
         lines.append(line)
     require_size(len(lines), width)
     flat = pa.concat_arrays([*chunks, pa.array(cells, pa.large_string())])
+    chunks.clear()
     columns = {place: flat.take(np.arange(place, len(flat), width)) for place in range(width)}
     frame = pd.DataFrame({place: pd.arrays.ArrowStringArray(column) for place, column in columns.items()}, lines)
     if raw.damaged:

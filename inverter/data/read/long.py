@@ -25,14 +25,15 @@ def find_series(raw: RawTable, ticks: np.ndarray, numeric: Columns, text: list[s
         raise InverterError(f"Rows would be merged across series.{id_advice(raw)}")
     if not raw.ids:
         return np.zeros(len(ticks), np.int64), []
-    raw.notes.append(f"long format by {quoted(raw.ids)}")
-    columns = [_with_one_spelling(as_text(raw.frame[name]), ticks) for name in raw.ids]
+    ids = raw.frame[raw.ids].apply(as_text)
+    columns = [_with_one_spelling(ids[name], ids.drop(columns=name), ticks) for name in raw.ids]
     is_blank = np.logical_and.reduce([(column == "").to_numpy(bool) for column in columns])
     if is_blank.any():
         where = raw.where(is_blank.argmax())
         raise InverterError(f"In {quoted(raw.ids)}, {where} names no series. Fill it in, or delete it.")
     series = pd.factorize(_key(*(pd.factorize(column)[0] for column in columns)))[0]
     first_rows = np.unique(series, return_index=True)[1]
+    raw.notes.append(f"{len(first_rows):,} series in long format by {quoted(raw.ids)}")
     return series, unique_names(zip(*(column.iloc[first_rows] for column in columns), strict=True))
 
 
@@ -157,8 +158,8 @@ def _ids_without_repeats(
     return [name for name in named if not labels[name].any() and value_count == 1][:1]  # one series of several
 
 
-def _with_one_spelling(labels: pd.Series, ticks: np.ndarray) -> pd.Series:
-    """`North` and `north` are one series, unless both report at the same time."""
+def _with_one_spelling(labels: pd.Series, other_ids: pd.DataFrame, ticks: np.ndarray) -> pd.Series:
+    """`North` and `north` are one series, unless both report at the same time, under the same other ids."""
     spellings = defaultdict(list)
     for label in labels.value_counts().index:  # commonest first
         spellings[name_key(label).rstrip(".")].append(label)
@@ -166,8 +167,9 @@ def _with_one_spelling(labels: pd.Series, ticks: np.ndarray) -> pd.Series:
     others = [label for label in usual if usual[label] != label]
     if not others:
         return labels
-    rows = pd.DataFrame({"time": ticks, "label": labels.array, "usual": labels.map(usual).array}).drop_duplicates()
-    clashing = set(rows["usual"][rows.duplicated(["time", "usual"])])
+    places = _key(ticks, *other_ids.to_numpy().T)
+    rows = pd.DataFrame({"place": places, "label": labels.array, "usual": labels.map(usual).array}).drop_duplicates()
+    clashing = set(rows["usual"][rows.duplicated(["place", "usual"])])
     respelled = [label for label in others if usual[label] not in clashing]
     if respelled:
         log.warning(f"The series {quoted(respelled)} are read as {quoted([usual[label] for label in respelled])}.")

@@ -82,7 +82,8 @@ class _NumberReader:
         """Null where the cell is missing or is a number already."""
         if column.dtype == object:
             column = as_text(column.mask(column.map(_is_number)))
-        text = pc.utf8_trim_whitespace(pa.array(column.astype("string[pyarrow]")).cast(pa.large_string()))
+        cells = column.array if isinstance(column.dtype, pd.StringDtype) else column.astype("string[pyarrow]")
+        text = pc.utf8_trim_whitespace(pa.array(cells).cast(pa.large_string()))
         return pc.if_else(pc.is_in(pc.ascii_lower(text), self.missing_words), _NULL, text)
 
     def _parse(self, name: str, column: pd.Series) -> np.ndarray | None:
@@ -174,7 +175,7 @@ def _count(text: pa.Array, pattern: str) -> int:
 
 def _tidy(text: pa.Array) -> pa.Array:
     """Without currency signs and spaces between thousands, and with a plain leading minus."""
-    if _count(text, r"[^-\d.,]|.-"):
+    if _count(text, r"^\PL*\pN") and _count(text, r"[^-\d.,]|.-"):
         text = pc.utf8_normalize(text, "NFKC")
         for pattern, replacement in _TIDYING:
             text = pc.replace_substring_regex(text, pattern, replacement)

@@ -97,7 +97,8 @@ def sample_cells(column: pd.Series) -> list[str]:
     """Some filled cells from all over a column of text. A column of another type has none."""
     if column.dtype.kind not in TEXT_KINDS:
         return []
-    cells = [str(cell).strip() for cell in column.array[:: max(len(column) // 10, 1)].tolist()]
+    sample = column.tolist() if len(column) < 100 else column.array
+    cells = [str(cell).strip() for cell in sample[:: max(len(column) // 10, 1)]]
     return [cell for cell in cells if cell.lower() not in MISSING and len(cell) <= 100]
 
 
