@@ -13,7 +13,7 @@ from inverter.data.schema import Schema
 from inverter.data.table import Source, Table, minute_of_week
 from inverter.errors import InverterError, log
 
-STRAY = 0.05  # of the times that an hour or a day came round; with values at so few, or at just one, it is closed
+STRAY = 0.1  # of the times that an hour or a day came round; with values at so few, or at just one, it is closed
 FEWEST_ROUNDS = 3
 CHANCE = 0.01
 MINUTES_IN_DAY, MINUTES_IN_WEEK = 1440, 7 * 1440
@@ -65,19 +65,22 @@ def open_rows(times: pd.DatetimeIndex, has_value: np.ndarray) -> np.ndarray:
     {'Sunday'}
     """
     minutes = times.tz_localize(None).to_numpy("datetime64[m]").astype(np.int64)
-    # Rows within a minute are no separate evidence.
-    _, first, minute_of_row = np.unique(minutes, return_index=True, return_inverse=True)
-    is_held, is_open = np.bincount(minute_of_row, has_value) > 0, np.ones(len(first), bool)
-    for cycle in (MINUTES_IN_DAY, MINUTES_IN_WEEK) if not is_held.all() else ():
-        slots = minutes[first] % cycle
-        by_slot = pd.Series(is_held[is_open]).groupby(slots[is_open])
-        rounds, held = by_slot.size(), by_slot.sum()
-        is_rare = (held <= np.maximum(STRAY * rounds, rounds >= 8)) & (rounds >= FEWEST_ROUNDS)
-        usual = (held[~is_rare].sum() + 1) / (rounds[~is_rare].sum() + 2)
-        is_closed = is_rare & (len(rounds) * bdtr(held, rounds, usual) < CHANCE) & (~is_rare).any()
-        last_two = by_slot.tail(2).groupby(slots[is_open][by_slot.tail(2).index]).all()  # it may just have opened
-        is_open &= ~np.isin(slots, is_closed.index[is_closed & ~last_two])
-    return is_open[minute_of_row]
+    is_open = np.ones(len(times), bool)
+    # The minutes of the day, the days of the week, and then the minutes of the week.
+    for grain, cycle in ((1, MINUTES_IN_DAY), (MINUTES_IN_DAY, 7), (1, MINUTES_IN_WEEK)) if not has_value.all() else ():
+        is_held = pd.Series(has_value[is_open]).groupby(minutes[is_open] // grain).any()
+        is_open &= ~np.isin(minutes // grain % cycle, _closed_slots(is_held, cycle))
+    return is_open
+
+
+def _closed_slots(is_held: pd.Series, cycle: int) -> pd.Index:
+    """The places in the cycle that hold data too seldom for chance, and haven't just opened."""
+    by_slot = is_held.groupby(is_held.index % cycle)
+    rounds, held, last_two = by_slot.size(), by_slot.sum(), by_slot.tail(2)
+    is_rare = (held <= np.maximum(STRAY * rounds, rounds >= 8)) & (rounds >= FEWEST_ROUNDS)
+    usual = (held[~is_rare].sum() + 1) / (rounds[~is_rare].sum() + 2)
+    is_closed = is_rare & (len(rounds) * bdtr(held, rounds, usual) < CHANCE) & (~is_rare).any()
+    return is_closed.index[is_closed & ~last_two.groupby(last_two.index % cycle).all()]
 
 
 def stray_weekend_rows(times: pd.DatetimeIndex) -> np.ndarray:

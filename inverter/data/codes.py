@@ -6,8 +6,11 @@ from collections.abc import Collection
 import numpy as np
 
 FILL = 1e20  # or more, as netCDF and others write
-# Nines, and the limits of 16 and 32 bits, which a logger may have scaled.
-_CLASSIC = re.compile(r"-?(99+(\.9+)?|8888+|7777+|3276\.?[78]|327\.6[78]|6553\.?5|655\.35|214748364[78]|4294967295)")
+# Nines and their like, and the limits of 16 and 32 bits, which a logger may have scaled.
+_CLASSIC = re.compile(
+    r"-?(99+(\.9+)?|[67]999|9+99[78]|8888+|7777+|3276\.?[78]|327\.6[78]|6553\.?5|655\.35|214748364[78]|4294967295)"
+)
+_COMMON = (-1, -9, -100, -127, -128, -200, -273.15, -777, -888)  # codes too, but also ordinary values
 _SUSPECTS = 3  # of the lowest values, and of the highest
 _FEWEST_LEVELS = 5  # a column with fewer distinct values may be a switch or a price list
 
@@ -41,7 +44,7 @@ def code_rows(
 
 
 def looks_like_code(value: float) -> bool:
-    return abs(value) >= FILL or _is_classic(value) or (value < 0 and value % 1 == 0) or value == -273.15
+    return abs(value) >= FILL or _is_classic(value) or round(value, 4) in _COMMON
 
 
 def _is_classic(value: float) -> bool:
@@ -59,12 +62,12 @@ def _stands_apart(value: float, count: int, rest: np.ndarray, is_varied: bool, i
         is_order = value == 99 and (rest == low).mean() >= 1 / 3
         is_far = gap > 3 * spread and (value >= 9999 or value > 2 * size)
         return bool(not is_order and ((is_varied and is_far) or 0 < 50 * size < value))
+    if value == -1:  # among counts that reach zero it may be a return, and beside 1 a direction
+        return bool(low > 1 and gap > 3 * spread)
     # A skewed column such as a concentration is wide, but never negative.
     is_apart = gap > 3 * spread or (value <= -99 and low >= 0)
     if is_sure or _is_classic(value):
-        return bool(is_apart and (is_sure or is_varied or gap > 50 * size))
-    if not is_varied:
-        return False
-    if value > -99:  # such as -1, which could be a cold day
-        return bool(count > 2 and low > 0 and gap > max(high - low, 3 * spread))
-    return bool(is_apart if count > 2 else gap > 3 * (high - low))
+        return bool(is_apart and (is_sure or is_varied or low >= 0 or gap > 50 * size))
+    if value == -9:
+        return bool(is_apart and low >= 0)
+    return bool(is_varied and (is_apart if count > 2 else gap > 3 * (high - low)))

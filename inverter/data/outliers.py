@@ -20,6 +20,7 @@ BUSIEST_DAY = 10  # times the highest other reading; a day's total may be anythi
 FEWEST_VALUES = 12
 TAIL = 0.05  # of the readings, on each side, among which wild ones are looked for
 MOST_WILD = 0.02  # of the readings; more are the column's own habit
+ABSURD = 1000  # times the size of every other reading; such ones needn't be lone or rare
 MOST_NAMED = 5
 
 
@@ -80,7 +81,8 @@ def wild_rows(column: np.ndarray, least_range: float = 0.0, has_holidays: bool =
     low, high = np.partition(values, [tail, -1 - tail])[[tail, -1 - tail]]
     is_far = _ranges_outside(values, low, high) > FAR
     beside = np.pad(is_far, 1)
-    is_lone = is_far & ~beside[:-2] & ~beside[2:]
+    is_huge = np.abs(values) > ABSURD * (max(-low, high) or np.inf)
+    is_lone = is_huge | (is_far & ~beside[:-2] & ~beside[2:])
     if not is_lone.any():
         return nothing
 
@@ -93,9 +95,12 @@ def wild_rows(column: np.ndarray, least_range: float = 0.0, has_holidays: bool =
         is_wild &= values < low
     if has_holidays and low >= 0:
         is_wild &= (values < 0) | (values > BUSIEST_DAY * high)
-    wild = rows[is_wild]
-    is_scheduled = len(wild) > 2 and np.ptp(np.diff(wild)) <= 0.1 * np.diff(wild).min()  # as a nightly job's is
-    return nothing if is_scheduled or len(wild) > max(MOST_WILD * len(values), 2) else wild
+    is_absurd = np.abs(values) > ABSURD * max(-low, high)
+    is_wild &= is_absurd | (~beside[:-2] & ~beside[2:])
+    wild, gaps = rows[is_wild], np.diff(rows[is_wild])
+    if len(wild) > 2 and gaps.min() > 1 and np.ptp(gaps) <= 0.15 * gaps.min():  # as a nightly job or the rent comes
+        return nothing
+    return wild if len(wild) <= max(MOST_WILD * len(values), 2) else rows[is_wild & is_absurd]
 
 
 def _ranges_outside(values: np.ndarray, low: float, high: float, least_range: float = 0.0) -> np.ndarray:

@@ -7,6 +7,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from inverter.data import Table
+from inverter.data.calendar import DAY, step_seconds
 from inverter.files import PathLike
 from inverter.forecast.prediction import Uncertainty, band_names, quantile_name
 from inverter.plots.canvas import canvas, label, time_axis
@@ -21,6 +22,8 @@ def plot_forecast(table: Table, forecast: pd.DataFrame, lookback: int, around: U
     times = table.index(0, len(table.values))
     origin = int(times.searchsorted(forecast.index[0]))
     recent = slice(max(origin - max(lookback, 2 * len(forecast)), 0), origin)
+    if table.times is not None and table.step is not None and step_seconds(table.step) < DAY:
+        forecast = forecast.asfreq(table.step)  # so that the lines break over closed hours
     across = 1 if len(shown) < 4 else 2
     down = -(-len(shown) // across)
 

@@ -159,3 +159,11 @@ def test_the_air_quality_table_gives_a_sane_forecast_with_no_flag(real_data):
     recent = pd.read_csv(path, sep=";", decimal=",", na_values=[-200])[frame.columns].dropna(how="all")[-500:]
     assert len(frame.columns) == 12
     assert ((frame.mean() > recent.quantile(0.05)) & (frame.mean() < recent.quantile(0.95))).all()
+
+
+def test_weekends_are_closed_also_where_the_hours_shift_with_the_season():
+    hours = pd.date_range("2024-02-19", periods=5 * 168 - 48, freq="h", tz="America/New_York")
+    hours = hours[(hours.day_of_week < 5) & (hours.hour >= 10) & (hours.hour < 16)].tz_convert("UTC")
+    volume = pd.Series(100 + np.random.default_rng(0).normal(size=len(hours)), hours)
+    future = fit("auto", volume, horizon=12, training=UNTRAINED).forecast(volume)
+    assert future.index.day_of_week.max() < 5 and "Monday" in future.index.day_name()

@@ -100,3 +100,15 @@ def test_amounts_that_are_never_zero_and_often_absent_are_asked_about(read, form
 def test_other_gaps_are_missing_without_a_question(read, values, is_absent):
     table = read(pd.Series(values, DAYS, name="y")[~is_absent].to_csv())
     assert np.isfinite(table.values).sum() == (~is_absent).sum() < len(table.values)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_last_row_of_a_day_is_its_latest_also_when_the_newest_come_first(order):
+    statement = pd.DataFrame({"day": pd.date_range("2024", periods=4).repeat(3), "balance": np.arange(12) + 0.5})
+    assert read_table(statement[::order], Reading(aggregate="last")).values.ravel().tolist() == [2.5, 5.5, 8.5, 11.5]
+
+
+def test_the_numbers_of_invoices_and_customers_are_not_added_up():
+    days = pd.date_range("2024", periods=4).repeat(3)
+    lines = pd.DataFrame({"InvoiceNo": np.arange(500, 524, 2), "day": days, "customer_id": [7, 9, 7] * 4, "units": 2})
+    assert read_table(lines, Reading(aggregate="sum", id="none")).names == ("units",)

@@ -241,3 +241,23 @@ def test_input_past_a_limit_is_refused(read, monkeypatch, limit, size):
     monkeypatch.setattr(f"inverter.data.read.{limit}", size)
     with pytest.raises(InverterError, match="limit"):
         read(gzip.compress(b"1,2,3\n" * 1000))
+
+
+@pytest.mark.parametrize(
+    ("text", "end"),
+    [
+        ("date,a\n2024-01-01,1\n2024-01-02,2\n2024-01-03,4\n", ",7\n"),
+        ("date,a,shop\n2024-01-01,1,North\n2024-01-01,2,South\n2024-01-02,4,North\n", "2024-01-02,3,Sou"),
+        ('{"date": "2024-01-01", "a": 1}\n{"date": "2024-01-02", "a": 2}\n{"date": "2024-01-03", "a": 4}\n', '{"da'),
+    ],
+    ids=["an unlabelled total", "a cut id", "cut JSON"],
+)
+def test_a_last_line_that_is_no_whole_row_is_left_out_and_named(read, caplog, text, end):
+    clean, table = read(text), read(text + end)
+    assert table.names == clean.names
+    np.testing.assert_array_equal(table.values, clean.values)
+    assert f"line {len(text.splitlines()) + 1}" in caplog.text
+
+
+def test_debits_are_negative(read):
+    assert read("amount,fee\n151.16 CR,1\n49.47 DR,0\n3.5,1\n").values[:, 0].tolist() == [151.16, -49.47, 3.5]

@@ -40,6 +40,18 @@ def test_a_code_counts_as_missing_however_often_and_wherever_it_stands(code, row
         assert hidden_rows(changed(20 + 4 * np.sin(STEPS / 4), rows, code).astype(dtype)) == rows
 
 
+@pytest.mark.parametrize(
+    ("column", "code"), [(SPARSE, -99), (SPARSE, -9), (np.round(CYCLE), -1), (CYCLE / 50, 7999), (CYCLE / 50, 9998)]
+)
+def test_a_small_or_less_usual_code_is_found_in_a_run(column, code):
+    assert hidden_rows(changed(column, [50, 51, 599], code), "D") == [50, 51, 599]
+
+
+@pytest.mark.parametrize("rows", [[400, 401], [598, 599], [row * row for row in range(2, 22)]], ids=len)
+def test_absurd_readings_need_not_be_lone_or_rare(rows):
+    assert hidden_rows(changed(CYCLE / 50, rows, 400_000 + 1000 * np.array(rows))) == rows
+
+
 def test_two_codes_in_a_wide_column_a_short_one_and_a_dead_one_are_found():
     skewed = np.random.default_rng(0).lognormal(5, 1.5, 600)
     assert hidden_rows(changed(changed(skewed, [3, 4, 5], -200), [9], -999)) == [3, 4, 5, 9]
@@ -69,6 +81,11 @@ def test_a_code_is_found_in_its_own_series_and_before_rows_are_merged(read, capl
         pytest.param(changed(np.round(CYCLE), [7, 300], -150), "D", id="two days of returns"),
         pytest.param(np.sign(np.sin(STEPS / 9)) * 200, "h", id="a battery"),
         pytest.param(np.round(-CYCLE), "h", id="debits"),
+        pytest.param(np.where(STEPS % 12, -20, CYCLE / 250), "h", id="a freezer that defrosts"),
+        pytest.param(changed(CYCLE, slice(4, None, 7), -5000), "D", id="a payroll"),
+        pytest.param(changed(CYCLE / 20, [300, 301, 302], -500), "h", id="a price floor"),
+        pytest.param(changed(np.round(CYCLE / 100), STEPS % 24 < 4, -50), "h", id="charging at night"),
+        pytest.param(changed(SPARSE, [40, 41], -1), "D", id="returns"),
         pytest.param(1e24 * CYCLE, "h", id="atoms"),
         pytest.param(changed(SPARSE, 300, 60), "D", id="a bulk order"),
         pytest.param(changed(np.zeros(600), 300, 500), "D", id="the only order"),

@@ -5,7 +5,7 @@ A table is read rightly, or refused with the cause and the field of `Reading`, i
 
 1. Open the input as a `RawTable` of untyped cells: `inputs`, `delimited`, `workbook`, `raw`.
 2. In a file, find the table among titles, units and totals: `layout`, `header`. Turn it if need be: `across`.
-3. Find the time columns, and read each row's time: `time_columns`, `times`, `dates`, `stamps`.
+3. Find the time columns, and read each row's time: `time_columns`, `times`, `parts`, `dates`, `stamps`.
 4. Read the other columns as numbers, and leave out those that are not data: `numbers`, `columns`.
 5. In a long table, find each row's series: `long`.
 6. Place the rows on an even grid of times, and fill it: `grid`, `fill`.

@@ -6,10 +6,11 @@ from dataclasses import replace
 import pandas as pd
 
 from inverter.data.names import quoted, unique_names
+from inverter.data.read.parts import columns_by_part, slots_in_a_day
 from inverter.data.read.raw import RawTable, require_size
 from inverter.data.read.spellings import Kind, kind_of, sample_cells
 from inverter.data.read.stamps import vocabulary
-from inverter.data.read.time_columns import columns_by_part, find_time_columns, slots_in_a_day
+from inverter.data.read.time_columns import find_time_columns
 from inverter.errors import InverterError, flag
 
 # The long table's time column, by how the names are written. Each pattern's group is what that column holds.

@@ -7,12 +7,20 @@ import pandas as pd
 
 from inverter.data.labels import number_labels
 from inverter.data.names import quoted
+from inverter.data.read.parts import part_named
 from inverter.data.read.raw import Columns, RawTable, as_text
-from inverter.data.read.spellings import ID_NAME, is_named, part_named
+from inverter.data.read.spellings import ID_NAME, is_named
 from inverter.errors import InverterError, flag, log
 
 _ROW_NUMBER_NAME = re.compile(r"no\.?|nr\.?|#|id|idx|index|row|row (id|no|number)|record|step|unnamed: \d+|番号|번호")
-_CYCLES = {"quarter": 4, "month": 12, "weekday": 7, "hour": 24}  # these may be counted from another start
+_NUMBER_NAME = re.compile(r"([a-z](ID|Id|No|Nr)|[ _](?i:id|no|nr))\.?$")  # InvoiceNo, customer_id
+_CYCLES = {
+    "year": 10_000,
+    "quarter": 4,
+    "month": 12,
+    "weekday": 7,
+    "hour": 24,
+}  # these may be counted from another start
 _SAMPLE = 500
 
 
@@ -33,6 +41,9 @@ def choose_variates(raw: RawTable, numeric: Columns, text: list[str], series: np
         first = raw.where(np.isinf(variates[infinite[0]]).argmax())
         log.warning(f"Infinite values in {quoted(infinite)} are read as missing; the first is on {first}.")
         variates |= {name: np.where(np.isinf(variates[name]), np.nan, variates[name]) for name in infinite}
+    if raw.reading.aggregate:
+        numbers = [name for name in variates if _NUMBER_NAME.search(name) and not (variates[name] % 1 > 0).any()]
+        variates = leave_out(raw, variates, numbers, "being ids, which don't add up")
     variates = leave_out(raw, variates, _descriptions(variates, series), "only describing the series")
     for name in text:
         if name in raw.kept:
@@ -74,7 +85,8 @@ def parts_of_date(raw: RawTable, columns: Columns, times: pd.Series) -> list[str
     parts = {
         **{part: getattr(at, part) for part in ("year", "quarter", "month", "day", "hour", "minute")},
         **{"week": at.isocalendar().week, "doy": at.day_of_year, "weekday": weekday, "weekend": weekday >= 5},
-        **{"date": at.year * 10_000 + at.month * 100 + at.day, "epoch": at.as_unit("s").to_numpy().view("int64")},
+        **{"yyyymm": at.year * 100 + at.month, "yyyymmdd": at.year * 10_000 + at.month * 100 + at.day},
+        "epoch": at.as_unit("s").to_numpy().view("int64"),
     }
     calendar = np.array([np.asarray(part, float) for part in parts.values()])
     varies = np.array([len(np.unique(part)) >= 4 for part in calendar])
@@ -84,10 +96,11 @@ def parts_of_date(raw: RawTable, columns: Columns, times: pd.Series) -> list[str
             continue
         shifts, part = values[rows] - calendar, part_named(name)
         if part in parts:
-            own = shifts[list(parts).index(part)] % _CYCLES.get(part, np.inf)
+            own = shifts[list(parts).index(part)]
             # Programs number the weeks in different ways, and disagree around the new year.
-            is_week = part == "week" and (np.abs(shifts[list(parts).index(part)]) <= 1).mean() > 0.9
-            is_repeat = is_week or (np.ptp(own) == 0 and (part in _CYCLES or own[0] == 0) and values.max() < 3000)
+            is_week = part == "week" and (np.abs(own) <= 1).mean() > 0.9
+            is_same = np.ptp(own % _CYCLES[part]) == 0 if part in _CYCLES else not own.any()
+            is_repeat = is_week or (is_same and values.max() < 3000)
         else:
             is_repeat = raw.is_file and bool((~shifts.any(axis=1) & varies).any()) and len(rows) > 31
         if is_repeat:

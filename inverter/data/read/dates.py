@@ -67,6 +67,8 @@ def parse_with_format(text: pd.Series, form: str) -> Written:
     """A week stands for its Monday."""
     if not re.search("%[YyG]", form):
         raise InverterError(f"{flag('time_format', form)} has no year, such as %Y. Add it to the dates too.")
+    if text.str.fullmatch(r"\d{4}\.0\d").any():  # saved as a number, 2015.10 has lost its zero
+        text = text.mask(text.str.fullmatch(r"\d{4}\.\d"), text + "0")
     if re.search("%[VUW]", form) and not re.search("%[uwaA]", form):
         text, form = text + " 1", f"{form} %u"
     try:

@@ -33,7 +33,8 @@ def fill_grid(
         shared = pd.DataFrame({name: column[is_shared] for name, column in columns.items()}, np.flatnonzero(is_shared))
         if reading.outliers != "keep":
             _hide_bad_cells(shared, columns, series, raw)
-        shared = shared.iloc[ticks[is_shared].argsort(kind="stable")]
+        ties = np.flatnonzero(is_shared) * (1 if ticks[0] <= ticks[-1] else -1)  # the newest rows may come first
+        shared = shared.iloc[np.lexsort((ties, ticks[is_shared]))]
         merged = _merge(shared, slots[shared.index], raw)
         values[merged.index] = merged
     values, sources = values.reshape(shape), sources.reshape(shape[:2])

@@ -135,10 +135,10 @@ def _resampled(clock: pd.DatetimeIndex, step: str) -> Grid:
     rows = edges.searchsorted(clock, side="right") - 1
     within = pd.Series(clock).groupby(rows).agg(["min", "max"])
     waits = {0: within["min"] - edges[within.index], rows.max(): edges[within.index + 1] - within["max"]}
-    partial = []
+    partial, leeway = [], (edges[1] - edges[0]).total_seconds() / 20
     for row, wait in waits.items() if len(within) > 2 else ():
-        usual, long = wait.drop(row).quantile([0.5, 0.95])
-        if wait[row] > long + max(long - usual, (edges[1] - edges[0]) / 20):  # its rows begin late, or end early
+        usual, long = wait.dt.total_seconds().drop(row).quantile([0.5, 0.95])
+        if wait[row].total_seconds() > long + max(long - usual, leeway):  # its rows begin late, or end early
             partial.append(int(row))
     return Grid(rows, edges[: rows.max() + 1], step, partial=tuple(partial))
 

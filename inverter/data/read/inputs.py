@@ -23,7 +23,7 @@ from inverter.data.read.options import Reading
 from inverter.data.read.raw import RawTable, require_size
 from inverter.data.read.spellings import Kind, kind_of
 from inverter.data.read.workbook import read_workbook
-from inverter.errors import InverterError
+from inverter.errors import InverterError, log
 
 MAX_BYTES = 1_000_000_000
 MAX_WORKBOOK_BYTES = 200_000_000  # of XML, which parses some fifty times slower than CSV
@@ -129,7 +129,9 @@ def _read_json(content: bytes) -> RawTable:
         if is_list:
             records = dict(enumerate(json.loads(content), 1))
         for number, line in enumerate(() if is_list else content.splitlines(), 1):
-            if line.strip():
+            if records and content.endswith(line) and not line.rstrip().endswith(b"}") and line.strip():
+                log.warning(f"The last line, line {number}, is cut off and left out.")
+            elif line.strip():
                 records[number] = json.loads(line)
         require_size(len(records), len({key for record in records.values() for key, _ in record.items()}))
     except (json.JSONDecodeError, UnicodeError, AttributeError, RecursionError) as error:

@@ -129,8 +129,8 @@ def _text_body(rows: Iterable[Row], layout: Layout, raw: RawTable) -> pd.DataFra
                 continue
             if len(row) > width and "".join(row[width:]).strip() and Kind.NUMBER in layout.pattern.kinds(list(row)):
                 raise InverterError(
-                    f"There are more cells on line {line} than the table has columns. Name every column, put quotes "
-                    f"around values that contain the separator, or give {flag('separator')} or {flag('header')}."
+                    f"There are more cells on line {line} than the table has columns. Correct it, name every column, "
+                    f"quote values that hold the separator, or give {flag('separator')} or {flag('header')}."
                 )
             is_short = len(row) < min(layout.pattern.width, width) and any(re.match(r"\s*-?\d", cell) for cell in row)
             if is_short or (isinstance(row, tuple) and len(row) == width and _is_cut(row[-1], cells[::-width][:50])):
@@ -159,7 +159,9 @@ def _text_body(rows: Iterable[Row], layout: Layout, raw: RawTable) -> pd.DataFra
 
 
 def _is_cut(cell: str, above: list[str]) -> bool:
-    """Whether the last cell of a line without an end is what is left of a number: 10 under a column of 1012.5."""
+    """Whether the last cell of a line without an end is what is left of one: 10 under 1012.5, or Sou under South."""
+    if kind_of(cell) is Kind.WORD:
+        return cell not in above and any(other.startswith(cell) for other in above)
     found = re.fullmatch(r"\s*(-|-?[1-9]\d*)", cell)
     wholes = [int(number[1]) for other in above if (number := re.match(r"\s*-?(\d+)", other))]
     if not found or len(wholes) < 5:
@@ -191,7 +193,7 @@ def _is_footer(row: list[str], pattern: RowPattern) -> bool:
         return False
     # Beside numbers, a label with a digit, such as `Feb 9`, is a mistyped date, which must not vanish.
     is_word = kind_of(label) is Kind.WORD and not re.search(r"\d", label)
-    return is_word or Kind.NUMBER not in kinds or any(map(_TOTAL.fullmatch, row))
+    return is_word or not label or Kind.NUMBER not in kinds or any(map(_TOTAL.fullmatch, row))
 
 
 def _without_repeated_headers(body: pd.DataFrame, names: list[str]) -> pd.DataFrame:

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from inverter.data.names import name_key, quoted, unique_names
+from inverter.data.read.parts import PARTS_OF_YEAR, part_named, slots_in_a_day, time_numbers
 from inverter.data.read.raw import Columns, RawTable, as_text
-from inverter.data.read.spellings import ID_NAME, SLOT_NAME, is_named, part_named
-from inverter.data.read.time_columns import slots_in_a_day
+from inverter.data.read.spellings import ID_NAME, SLOT_NAME, is_named
 from inverter.data.steps import find_step
 from inverter.errors import InverterError, flag, log
 
@@ -116,13 +116,18 @@ def _fewest(times: np.ndarray, labels: dict[str, np.ndarray], named: list[str], 
 
 def _unless_times(raw: RawTable, ids: list[str], numeric: Columns) -> list[str]:
     """The 24 hours of a day would pass for 24 series, and so would any part of the time that wasn't understood."""
+    columns, first = list(raw.frame.columns), raw.frame[raw.time_columns[0]]
+    follows_year = first.dtype.kind != "M" and time_numbers(first).between(1900, 2099).all()
     for name in ids:
-        counts_a_day = name in numeric and not is_named(name, ID_NAME) and slots_in_a_day(pd.Series(numeric[name]))
-        if counts_a_day or part_named(name) or (name in numeric and is_named(name, SLOT_NAME)):
+        numbers = time_numbers(raw.frame[name] if name in numeric or follows_year else first[:0])
+        counts_time = slots_in_a_day(numbers) or (follows_year and numbers.max() in (*PARTS_OF_YEAR, 28, 29, 30, 31))
+        has_time_name = part_named(name) or (name in numeric and is_named(name, SLOT_NAME))
+        if has_time_name or (counts_time and not is_named(name, ID_NAME)):
+            places = [columns.index(each) for each in (*raw.time_columns, name)]
+            time = columns[min(places) : max(places) + 1] if follows_year else [*raw.time_columns, name]
             raise InverterError(
                 f"{name!r} tells rows with the same date apart, and could be a part of the time or name series. "
-                f"List it after the date in {flag('time', ','.join([*raw.time_columns, name]))}, "
-                f"or give {flag('id', ','.join(ids))}."
+                f"List it after the date in {flag('time', ','.join(time))}, or give {flag('id', ','.join(ids))}."
             )
     return ids
 

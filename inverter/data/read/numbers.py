@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from inverter.data.names import name_key
+from inverter.data.names import name_key, quoted
 from inverter.data.read.raw import TEXT_KINDS, Columns, RawTable, as_text
 from inverter.data.read.spellings import MISSING
 from inverter.errors import InverterError, flag
@@ -28,7 +28,8 @@ _TIDYING = (
     (r"^[$€£¥₩]\s*-$|^-\s*[$€£¥₩]$", "0"),  # as accountants write zero
     (r"^\+|\s*[$€£¥₩%]\s*", ""),
     ("^[\u2212\u2013]", "-"),
-    (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),  # (1.5) and 1.5-
+    (r"^\((.*)\)$|^(.*\d)(?:-| ?DR)$", r"-\1\2"),  # (1.5), 1.5- and a debit
+    (r"(\d) ?CR$", r"\1"),
     (r"(\d)[ '\x{2019}](\d{3})", r"\1\2"),
     (r"(\d)[ '\x{2019}](\d{3})", r"\1\2"),  # again, as matches cannot overlap
 )
@@ -107,7 +108,8 @@ class _NumberReader:
         if len(numbers) <= words.nunique() and (name in self.raw.kept or len(words) > 1 or not len(numbers)):
             return None  # labels, perhaps with a 0 for none
         cell = as_text(column).iloc[is_word.argmax()][:60]
-        more = f" ({len(words) - 1:,} more cells are not numbers either)" if len(words) > 1 else ""
+        kinds = quoted(as_text(column)[is_word].unique().tolist())
+        more = f" ({len(words) - 1:,} more cells are not numbers either: {kinds})" if len(words) > 1 else ""
         raise InverterError(
             f"Column {name!r} is numeric, but {self.raw.where(is_word.argmax())} holds {cell!r}{more}. Correct it, "
             f"read it as missing with {flag('missing', cell)}, or give {flag('drop', name)}."

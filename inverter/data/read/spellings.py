@@ -3,12 +3,11 @@
 import re
 from enum import Enum
 
-import numpy as np
 import pandas as pd
 
 from inverter.data.names import name_key
-from inverter.data.read.raw import TEXT_KINDS, as_text
-from inverter.data.read.stamps import read_stamp, vocabulary
+from inverter.data.read.raw import TEXT_KINDS
+from inverter.data.read.stamps import read_stamp
 
 _SPREADSHEET_ERRORS = {"#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#nv"}
 _PLACEHOLDERS = {"", "?", ".", "..", "...", ":", "-", "--", "---", "\u2013", "\u2014", "\\n"}
@@ -23,26 +22,13 @@ _DATE_WORDS = "date|datum|fecha|dato|дата|日付|年月日|日期|날짜|일
 _TIME_WORDS = "time|timestamp|datetime|epoch|unix|unixtime|zeit|uhrzeit|heure|hora|время|日時|時刻|时间|시간|일시"
 DATE_NAME = re.compile(rf"(.* )?({_DATE_WORDS})( .*)?|day|ds|month|(time )?period|yyyymm(dd)?")
 TIME_NAME = re.compile(rf"(.* )?({_DATE_WORDS}|{_TIME_WORDS})( .*)?|ds|ts|period|day|week|month|yyyymm(dd)?|.+ at")
+COUNTER_NAME = re.compile(r"(time ?)?(step|idx|index)|t|sample|tick|frame|cycle")
 # Of a column that numbers the parts of a day, such as `Hour Ending` and `Settlement Period`.
 SLOT_NAME = re.compile(r"(.* )?(hour|hr|he|stunde|heure|hora|period|interval|slot)( .*)?|time|hhmm|[時시]")
 ID_NAME = re.compile(
     r"(.* )?(id|nbr)|(series|sensor|variable|metric|tag|channel|device|station|site|store|shop|item|product|sku|ticker"
     r"|symbol|dept|entity|meter|unique) ?(id|no|nr|number|code|key|name)?"
 )
-_PART_NAMES = {
-    "year": "year yr yyyy jahr année año ano 年 년 연도 fiscalyear fy",
-    "quarter": "quarter qtr quartal",
-    "month": "month mon mo mnth monat mois mes 月 월",
-    "week": "week wk kw weekofyear isoweek woche kalenderwoche semaine semana",
-    "day": "day dy dd dayofmonth tag jour día dia 日 일",
-    "doy": "doy dayofyear",
-    "weekday": "weekday dayofweek dow wday wochentag",
-    "weekend": "weekend isweekend",
-    "hour": "hour hr hh hourofday stunde 時 시",
-    "minute": "minute min mn 分 분",
-    "second": "second sec 秒 초",
-}
-_PARTS = {name: part for part, names in _PART_NAMES.items() for name in names.split()}
 
 
 class Kind(Enum):
@@ -84,15 +70,6 @@ def is_named(name: str, pattern: re.Pattern[str]) -> bool:
     return pattern.fullmatch(name_key(name)) is not None
 
 
-def part_named(name: str) -> str | None:
-    """The part of a date or a clock that a column's name stands for.
-
-    >>> part_named("Jahr"), part_named("Day of year"), part_named("load")
-    ('year', 'doy', None)
-    """
-    return _PARTS.get(name_key(name).replace(" ", ""))
-
-
 def sample_cells(column: pd.Series) -> list[str]:
     """Some filled cells from all over a column of text. A column of another type has none."""
     if column.dtype.kind not in TEXT_KINDS:
@@ -100,16 +77,3 @@ def sample_cells(column: pd.Series) -> list[str]:
     sample = column.tolist() if len(column) < 100 else column.array
     cells = [str(cell).strip() for cell in sample[:: max(len(column) // 10, 1)]]
     return [cell for cell in cells if cell.lower() not in MISSING and len(cell) <= 100]
-
-
-def time_numbers(column: pd.Series) -> pd.Series:
-    """The column as floats, in which `Q3`, `M03` and `March` are 3. NaN where a cell is no number."""
-    if column.dtype.kind in "iuf":
-        return column.astype(float)
-    codes, cells = pd.factorize(as_text(column).str.lower())
-    digits = cells.str.replace(r"^(q|m|k?w|he?|p) ?(\d)", r"\2", regex=True).str.replace(",", ".")
-    numbers = pd.to_numeric(pd.Series(digits, dtype=object), errors="coerce").astype(float)
-    if numbers.isna().all():
-        months = pd.Series([vocabulary().get(cell.rstrip(".")) for cell in cells], dtype=object)
-        numbers = pd.to_numeric(months, errors="coerce").astype(float)
-    return numbers.where(np.isfinite(numbers)).take(codes).set_axis(column.index)

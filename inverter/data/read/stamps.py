@@ -13,12 +13,14 @@ _LANGUAGES = "en de fr es it pt nl sv da nb fi pl cs sk hu ro tr ru uk el id ja 
 _FILLER = re.compile(
     r"t|h|m|min|s|st|nd|rd|th|er|de|del|of|at|à|um|uhr|\u0433|r|[a-z]{2,3}t|utc|[年년月월日일時时시分분秒초]"
 )
-_PERIODS = {"q": "quarter", "w": "week", "kw": "week", "wk": "week", "week": "week", "fy": "year"}
+_PERIODS = dict.fromkeys(("q", "qtr", "quarter", "quartal", "trim", "trimestre"), "quarter")
+_PERIODS |= {"w": "week", "kw": "week", "wk": "week", "week": "week", "fy": "year"}
+_BESIDE_YEAR = {"t": "quarter", "s": "half", "h": "half"}  # in a longer stamp these belong to the clock
 _TIDYING = (
     (re.compile(r"[(\[].*[)\]]"), " "),  # (Central European Time), [YR1990]
     (re.compile(r"(?<![a-z])([ap])\. ?m\b\.?"), r"\1m"),
     (re.compile(r"^(\d{4})(\d\d)(\d\d)[t _](\d\d):?(\d\d):?(\d\d)?"), r"\1-\2-\3 \4:\5:0\6"),
-    (re.compile(r"^(.*\d{4}.*\d.*?)(?: (?:[-\u2013~]|to|bis) |/(?=\d{4}-))\D*(?:.*\d{4}.*)$"), r"\1"),  # a span's start
+    (re.compile(r"^(.*\d{4}.*?)(?: (?:[-\u2013~]|to|bis) |/(?=\d{4}-))\D*(?:.*\d{4}.*)$"), r"\1"),  # a span's start
     (re.compile(r"(\d:\d\d(?: ?[ap]m)?) ?(?:- |[\u2013~] ?)\d\d?:\d\d.*"), r"\1"),
 )
 _CLOCK = re.compile(
@@ -79,12 +81,13 @@ def _read_day(text: str) -> tuple[dict[str, Fields], tuple[int, ...], str]:
         return {}, (), ""
     month, period, half = 0, "", ""
     for word in re.findall(r"(?<=\d)[年년月월日일]|[^\W\d_]+", text):
-        meaning = _PERIODS.get(word) or vocabulary().get(word, "")
+        periods = _PERIODS | _BESIDE_YEAR if len(numbers) == 2 and not month else _PERIODS
+        meaning = periods.get(word) or vocabulary().get(word, "")
         if isinstance(meaning, int):
             month = meaning  # the last one, since `mar` is also Tuesday
         elif meaning in ("am", "pm"):
             half = meaning
-        elif meaning in _PERIODS.values():
+        elif meaning in periods.values():
             period = meaning
         elif not meaning and not _FILLER.fullmatch(word):
             return {}, (), ""
@@ -105,10 +108,11 @@ def _period(period: str, numbers: list[str]) -> dict[str, Fields]:
     if len(year) not in (2, 4) or len(others) > 1:
         return {}
     if period == "year":
-        return {"": (int(year), 1, 1)}
+        return {"": (int(year), 1, 1)} if all(int(other) % 100 == (int(year) + 1) % 100 for other in others) else {}
     if not others or len(others[0]) == len(year):
         return {}
-    return {"": (int(year), 0, int(others[0])) if period == "week" else (int(year), 3 * int(others[0]) - 2, 1)}
+    month = (6 if period == "half" else 3) * (int(others[0]) - 1) + 1
+    return {"": (int(year), 0, int(others[0])) if period == "week" else (int(year), month, 1)}
 
 
 def _named_month(month: int, numbers: list[str], text: str) -> dict[str, Fields]:

@@ -7,8 +7,10 @@ import pandas as pd
 
 from inverter.data.names import name_key
 from inverter.data.read.dates import dates_from_numbers
+from inverter.data.read.parts import columns_by_part, holds_years, part_named, slots_in_a_day, time_numbers
 from inverter.data.read.raw import RawTable
 from inverter.data.read.spellings import (
+    COUNTER_NAME,
     DATE_NAME,
     SLOT_NAME,
     TIME_NAME,
@@ -16,17 +18,15 @@ from inverter.data.read.spellings import (
     is_date,
     is_named,
     kind_of,
-    part_named,
     sample_cells,
-    time_numbers,
 )
 from inverter.errors import InverterError, flag
 
 _PARTS_BESIDE_YEAR = (("month", "day"), ("doy",), ("week",), ("month",), ("quarter",), ())  # finest first
-_COUNTER_NAME = re.compile(r"(time ?)?(step|idx|index)|t|sample|tick|frame|cycle")
 _LABEL = re.compile(r"(week|day|month|period|step|t|d) ?\d{1,3}|[\d.,]+ ?(ms|s|sec|min|h)", re.IGNORECASE)
 _TIME_LIKE = re.compile(r".*(\d:\d\d|(?<!\d)(19|20)\d\d(?!\d)|\d\d?[-/]\d\d?$).*")
 _CLOCK = re.compile(r"(\D{2,3} ?)?\d\d?([:.h]\d\d|( ?[ap]\.? ?m|[h時时시])).*", re.IGNORECASE)
+_PERIOD_AND_YEAR = re.compile(r"\d{1,3}\.(19|20)\d\d")
 _LEAST_STAMP = 1e7  # numbers above it, such as 20240131 or seconds since 1970, tell a whole date
 
 
@@ -58,6 +58,8 @@ def holds_dates(name: str, column: pd.Series, cells: list[str]) -> bool:
     if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype):
         return True
     dates = [cell for cell in cells if kind_of(cell) is Kind.DATE]
+    if dates and holds_years(name, column):  # a month may stand beside them
+        return False
     if len(dates) < len(cells) and (is_named(name, TIME_NAME) or part_named(name)):
         dates = [cell for cell in cells if is_date(cell)]
     return 2 * len(dates) > len(cells)
@@ -73,17 +75,6 @@ def holds_clocks(name: str, cells: list[str]) -> bool:
 
 def holds_am_pm(cells: list[str]) -> bool:
     return bool(cells) and all(cell.lower() in ("am", "pm") for cell in cells)
-
-
-def columns_by_part(frame: pd.DataFrame, names: list[str]) -> dict[str, str]:
-    """The first column that is named for each part of a date or a clock. A `period` is told by how far it counts."""
-    columns = {part: name for name in reversed(names) if (part := part_named(name))}
-    for name in names:
-        if name_key(name) == "period" and (last := time_numbers(frame[name]).max()) in (4, 12):
-            columns.setdefault("quarter" if last == 4 else "month", name)
-    if "week" in columns and time_numbers(frame[columns["week"]]).max() not in range(6, 54):
-        del columns["week"]  # kW, or the week of the month
-    return columns
 
 
 def _day_columns(raw: RawTable, names: list[str], cells: dict[str, list[str]]) -> list[str]:
@@ -114,7 +105,7 @@ def _merit(name: str, column: pd.Series, cells: list[str]) -> tuple[int, ...]:
 
 def _counts_time(raw: RawTable, name: str) -> bool:
     """Whether a numeric column is the time rather than, say, a `response time` or the month of the year."""
-    has_time_name, is_counter = is_named(name, TIME_NAME), is_named(name, _COUNTER_NAME)
+    has_time_name, is_counter = is_named(name, TIME_NAME), is_named(name, COUNTER_NAME)
     if not (has_time_name or is_counter or name == raw.frame.columns[0]):
         return False
     numbers = time_numbers(raw.frame[name]).dropna()
@@ -164,17 +155,11 @@ def _numbers_a_day(name: str, numbers: pd.Series) -> bool:
     return slots_in_a_day(numbers) is not None or (numbers.max() <= 24 and "hour" in name_key(name).split())
 
 
-def slots_in_a_day(numbers: pd.Series) -> int | None:
-    """Into how many equal parts these numbers cut a day, which daylight saving may make an hour longer."""
-    counts = numbers.value_counts()
-    usual = int((counts > counts.max() / 2).sum())
-    is_full = numbers.min() in (0, 1) and numbers.max() - numbers.min() + 1 == len(counts)
-    return next((slots for slots in (24, 48, 96, 144, 288) if is_full and slots in (len(counts), usual)), None)
-
-
 def _could_be_times(name: str, cells: list[str]) -> bool:
     """Whether it is text such as `01-31 18:00` or `P3 2024` or, under a name for time, any with a digit."""
     words = [cell for cell in cells if ":" in cell or kind_of(cell) is Kind.WORD]
+    if cells and all(map(_PERIOD_AND_YEAR.fullmatch, cells)) and len({cell[:-5] for cell in cells}) > 2:
+        return True
     if not words or len(set(cells)) == 1:
         return False
     has_time_name = is_named(name, TIME_NAME) or part_named(name) is not None

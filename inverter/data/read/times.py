@@ -8,12 +8,11 @@ import pandas as pd
 from inverter.data.clock import stray_weekend_rows
 from inverter.data.names import name_key, quoted
 from inverter.data.read.dates import FIRST_YEAR, LAST_YEAR, Written, dates_from_numbers, parse_dates, parse_with_format
+from inverter.data.read.parts import join_parts, part_named, slots_in_a_day, time_numbers
 from inverter.data.read.raw import RawTable, as_text, blank_rows
-from inverter.data.read.spellings import part_named, sample_cells, time_numbers
-from inverter.data.read.time_columns import columns_by_part, holds_am_pm, holds_clocks, holds_dates, slots_in_a_day
+from inverter.data.read.spellings import sample_cells
+from inverter.data.read.time_columns import holds_am_pm, holds_clocks, holds_dates
 from inverter.errors import InverterError, flag, log
-
-_SECONDS_IN = {"hour": 3600, "minute": 60, "second": 1}
 
 
 def times_of_rows(raw: RawTable) -> Written | None:
@@ -96,19 +95,17 @@ def _read_columns(raw: RawTable) -> Written:
             text = text + " " + as_text(frame[name]).replace("", "?")  # an empty clock must not pass for midnight
         written = parse_dates(text, part_named(used[0]) == "week", raw)
     times = written.times
-    for name in others:
-        if name not in clocks:
-            times = _with_numbered_clock(times, name, time_numbers(frame[name]), zone)
+    for place, name in enumerate(name for name in others if name not in clocks):
+        part = part_named(name) or ("hour", "minute", "second")[min(place, 2)]
+        times = _with_numbered_clock(times, name, part, time_numbers(frame[name]), zone)
     return written._replace(times=times)
 
 
 def _read_days(frame: pd.DataFrame, cells: dict[str, list[str]], zone: str | None) -> tuple[pd.Series, list[str]]:
     """Timestamps, dates that are still text, or numbers that count time; and the columns that went into them."""
     dated = [name for name in cells if holds_dates(name, frame[name], cells[name])]
-    parts = columns_by_part(frame, [name for name in cells if name not in dated])
-    if "year" in parts:
-        parts = {part: name for part, name in parts.items() if part not in _SECONDS_IN}
-        return _from_parts({part: time_numbers(frame[name]) for part, name in parts.items()}), list(parts.values())
+    if joined := join_parts(frame, [name for name in cells if name not in dated]):
+        return joined
     name = (dated or list(cells))[0]
     column = frame[name]
     if isinstance(column.dtype, pd.PeriodDtype):
@@ -120,20 +117,6 @@ def _read_days(frame: pd.DataFrame, cells: dict[str, list[str]], zone: str | Non
     if dates is None:
         _refuse_year_and_period(name, numbers)
     return numbers if dates is None else dates, [name]
-
-
-def _from_parts(parts: dict[str, pd.Series]) -> pd.Series:
-    fields: list[pd.Series | int]
-    if "doy" in parts:
-        form, fields = "%Y %j", [parts["doy"]]
-    elif "week" in parts and "day" not in parts:
-        form, fields = "%G %V %u", [parts["week"], 1]  # the Monday of an ISO week
-    else:
-        first_month = 3 * parts["quarter"] - 2 if "quarter" in parts else 1
-        form, fields = "%Y %m %d", [parts.get("month", first_month), parts.get("day", 1)]
-    # A missing number becomes -1, which no field accepts.
-    words = pd.DataFrame(dict(enumerate([parts["year"], *fields]))).fillna(-1).clip(-1, 1e5).astype(int).astype(str)
-    return pd.to_datetime(words[0].str.cat(words.iloc[:, 1:], sep=" "), format=form, errors="coerce")
 
 
 def _refuse_year_and_period(name: str, numbers: pd.Series) -> None:
@@ -155,11 +138,11 @@ def _refuse_year_and_period(name: str, numbers: pd.Series) -> None:
         )
 
 
-def _with_numbered_clock(days: pd.Series, name: str, numbers: pd.Series, zone: str | None) -> pd.Series:
+def _with_numbered_clock(days: pd.Series, name: str, part: str, numbers: pd.Series, zone: str | None) -> pd.Series:
     """Adds hours, minutes, seconds, a clock such as 930, or the start of a numbered part of the day."""
-    part, slots = part_named(name), slots_in_a_day(numbers)
+    slots = slots_in_a_day(numbers)
     if part in ("minute", "second"):
-        seconds = numbers.where(numbers.between(0, 60)) * _SECONDS_IN[part]
+        seconds = numbers.where(numbers.between(0, 60)) * (60 if part == "minute" else 1)
     elif numbers.max() <= 24 and not (slots and re.search("period|interval|slot", name_key(name))):
         seconds = numbers.where(numbers >= 0) * 3600
     elif slots:
