@@ -1,8 +1,11 @@
 """What the examples in docstrings start from."""
 
 from functools import cache
+from importlib.util import find_spec
 
 import pytest
+
+collect_ignore = [f"inverter/integrations/{name}.py" for name in ("sktime", "neuralforecast") if not find_spec(name)]
 
 
 @cache

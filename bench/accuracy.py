@@ -15,7 +15,7 @@ from bench.datasets import DATASETS, UNCHANGED, Dataset
 from bench.store import RESULTS, Many, Store
 from inverter import Training, fit, invert
 from inverter.data import Table
-from inverter.speed.report import markdown
+from inverter.display import markdown
 
 LOOKBACK = 96
 

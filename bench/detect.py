@@ -14,13 +14,13 @@ from bench.datasets import SPLIT, UNCHANGED
 from bench.store import RESULTS, Store
 from inverter import Forecaster, Training, fit, invert
 from inverter.data.synthetic import plant_break, two_groups
+from inverter.display import markdown
 from inverter.relations import blamed_names, clusters
 from inverter.relations.anomalies.alarms import gather_evidence
 from inverter.relations.anomalies.calibration import Detector
 from inverter.relations.anomalies.events import blame, joint_blame
 from inverter.relations.anomalies.evidence import anomaly_score
 from inverter.relations.anomalies.labels import ranking_figures, z_score
-from inverter.speed.report import markdown
 
 Run = dict[str, Any]
 

@@ -12,7 +12,7 @@ from bench.accuracy import seeded_runs
 from bench.datasets import DATASETS, SPLIT
 from bench.store import RESULTS, Store
 from inverter.data import Table, read_table
-from inverter.speed.report import markdown
+from inverter.display import markdown
 
 WIDE_SETS = ("los_speed", "nyc_taxi", "PEMS08")
 ATTENTIONS = ("full", "latent", "none")

@@ -23,9 +23,9 @@ from bench.store import RESULTS, Store, write_json
 from inverter import InverterError, Training, fit, invert
 from inverter.adapt import Attention
 from inverter.adapt.guards import GuardedLayer
+from inverter.display import markdown
 from inverter.model import InvertedModel
 from inverter.model.architecture import Order
-from inverter.speed.report import markdown
 from inverter.testing import check_attention
 
 DATA_FILE, VARIATES = "los_speed.csv.gz", 207

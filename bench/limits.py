@@ -15,7 +15,7 @@ import torch
 
 from bench.store import RESULTS, Store
 from inverter import Training, fit, invert
-from inverter.speed.report import markdown
+from inverter.display import markdown
 
 
 def forecast_one_window(variates: int) -> None:

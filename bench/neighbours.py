@@ -14,8 +14,8 @@ from bench.datasets import SPLIT
 from bench.store import RESULTS, Store
 from inverter import Training, fit, invert
 from inverter.adapt import Attention
+from inverter.display import markdown
 from inverter.model.architecture import Order
-from inverter.speed.report import markdown
 
 LOOKBACK, LAG = 16, 4
 SEEDS = (0, 1, 2)

@@ -16,9 +16,9 @@ from bench.store import RESULTS, write_json
 from inverter import Training
 from inverter.data import read_table
 from inverter.devices import autocast, choose_device, choose_precision, deterministic
+from inverter.display import markdown
 from inverter.speed.flops import attention_flops, linear_flops
 from inverter.speed.measure import Work, matmul, seconds, summary, training_step
-from inverter.speed.report import markdown
 from inverter.speed.settings import DEPTH, DIM, HEADS, STEPS
 from inverter.training import initialise, prepare
 from inverter.training.processes import Processes

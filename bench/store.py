@@ -1,10 +1,8 @@
 """Where benchmarks keep their figures, beside the hardware and versions that gave them."""
 
 import json
-import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ import cyclopts
 from inverter.devices import choose_device
 from inverter.speed import report
 from inverter.speed.measure import hardware
-from inverter.training.interrupts import DEFAULT_HANDLERS
+from inverter.training.interrupts import keeping_what_is_done
 
 # Not bench/results: a run must measure, not resume from the published figures.
 RESULTS = Path("build/results")
@@ -38,18 +36,9 @@ class Store:
     def run(self, name: str, compute: Callable[[], Any]) -> Any:
         if name not in self.runs:
             print(f"Running {name}", file=sys.stderr)
-            with _stopping_at_once():
+            with keeping_what_is_done() as stop:
                 result = compute()
+            if stop.asked:
+                sys.exit(130)
             write_json(self.path, {"runs": dict(sorted((self.runs | {name: result}).items()))})
         return self.runs[name]
-
-
-@contextmanager
-def _stopping_at_once() -> Iterator[None]:
-    """`fit` would end early on a signal and return a model, whose scores would then be kept as a finished run's."""
-    usual = {number: signal.signal(number, lambda got, _: sys.exit(128 + got)) for number in DEFAULT_HANDLERS}
-    try:
-        yield
-    finally:
-        for number, handler in usual.items():
-            signal.signal(number, handler)

@@ -12,7 +12,7 @@ import torch
 from bench.latent import LAG, partners
 from bench.store import RESULTS, Many, Store
 from inverter import Training, fit, invert
-from inverter.speed.report import markdown
+from inverter.display import markdown
 
 
 def main(

@@ -8,6 +8,7 @@ from inverter.version import __version__
 
 if TYPE_CHECKING:
     from inverter import testing, variants
+    from inverter.backtesting import backtest, compare
     from inverter.data import Reading
     from inverter.forecaster import Forecaster, fit, load
     from inverter.model import invert
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 else:
     # invert() needs no pandas, and the command line must be able to catch Ctrl-C before torch is imported.
     _LAZY = {
+        "backtest": "backtesting",
+        "compare": "backtesting",
         "Forecaster": "forecaster",
         "fit": "forecaster",
         "invert": "model",
@@ -42,6 +45,8 @@ __all__ = [
     "Reading",
     "Training",
     "__version__",
+    "backtest",
+    "compare",
     "fit",
     "invert",
     "load",

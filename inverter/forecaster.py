@@ -14,10 +14,12 @@ from inverter.data.split import SplitSpec
 from inverter.data.windows import Windows
 from inverter.devices import choose_device
 from inverter.files import PathLike, is_stream, require_writable
+from inverter.forecast.long_format import as_long
 from inverter.forecast.plan import forecast_origin
 from inverter.forecast.prediction import Numbers, Uncertainty, forecast_frame, predict, require_horizon
 from inverter.forecast.scores import DEFAULT_LEVEL, Scores
 from inverter.model import InvertedModel
+from inverter.plots.accessor import Plots
 from inverter.relations.anomalies.alarms import find_alarms
 from inverter.relations.maps.table import relation_table
 from inverter.storage.model_file import read_model, write_model
@@ -123,6 +125,11 @@ class Forecaster:
         """The trained network, without what was learned for each named column."""
         return self.fitted.network.model
 
+    @property
+    def plot(self) -> Plots:
+        """The pictures: `plot(data)` for the forecast, `plot.relations(data)` and `plot.anomalies(data)`."""
+        return Plots(self)
+
     def forecast(
         self,
         data: Data,
@@ -130,6 +137,7 @@ class Forecaster:
         horizon: int | None = None,
         level: Numbers = None,
         quantiles: Numbers = None,
+        long: bool = False,
         reading: Reading | None = None,
     ) -> pd.DataFrame:
         """The steps that follow the data, as future times by columns, in the data's units. Each is the mean.
@@ -142,6 +150,7 @@ class Forecaster:
             horizon: How many steps, up to those that the model was fitted for, which is the default.
             level: Add the bounds of the interval that covers this percentage of values, or of several.
             quantiles: Add these quantiles, such as 0.5 for the median.
+            long: Give a row for each series and time, under the data's own id and time columns.
             reading: Overrides for how the data is read.
         """
         network, shown = self.fitted.network, Uncertainty.of(level, quantiles)
@@ -150,7 +159,8 @@ class Forecaster:
         origin = forecast_origin(replace(windows, horizon=horizon))
         batch = windows.to(network.device).batch(torch.tensor([origin]))
         prediction = predict(network, self.fitted.intervals, windows, batch, shown.columns.values())
-        return forecast_frame(prediction, windows, origin, shown, horizon)
+        frame = forecast_frame(prediction, windows, origin, shown, horizon)
+        return as_long(frame, windows.table, list(shown.columns)) if long else frame
 
     def evaluate(
         self,

@@ -9,6 +9,7 @@ RANK = {
     "errors": -2,
     "version": -2,
     "devices": -1,
+    "display": -1,
     "seeding": 0,
     "files": 1,
     "variants": 1,
@@ -21,17 +22,24 @@ RANK = {
     "relations": 4,
     "training": 5,
     "storage": 6,
-    "forecaster": 7,
-    "plots": 8,
+    "plots": 7,
+    "forecaster": 8,
     "speed": 9,
-    "cli": 10,
-    "__main__": 11,
-    "__init__": 11,
+    "backtesting": 10,
+    "integrations": 11,
+    "cli": 11,
+    "__main__": 12,
+    "__init__": 12,
 }
 
 
 def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    """What runs. A name that only annotations use is never imported."""
+    tree = ast.parse(path.read_text())
+    tree.body = [
+        node for node in tree.body if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING")
+    ]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -43,7 +51,7 @@ def test_imports_run_one_way():
     for path in (ROOT / "inverter").rglob("*.py"):
         own = path.relative_to(ROOT / "inverter").parts[0].removesuffix(".py")
         for top, *inner in imported_by(path):
-            if top == "inverter" and (other := (inner or ["__init__"])[0]) != own and RANK.get(other, 11) >= RANK[own]:
+            if top == "inverter" and (other := (inner or ["__init__"])[0]) != own and RANK.get(other, 12) >= RANK[own]:
                 upward.append((str(path.relative_to(ROOT)), other))
     assert upward == []
 

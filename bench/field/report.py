@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from bench.field.tasks import FEV, GENERAL, STALLION
-from inverter.speed.report import markdown
+from inverter.display import markdown
 
 LABELS = {
     "inverter": "inverter",

@@ -8,8 +8,8 @@ import pandas as pd
 
 from bench.store import RESULTS, Store
 from bench.studies.trials import STUDIES
+from inverter.display import markdown
 from inverter.plots.canvas import canvas
-from inverter.speed.report import markdown
 
 KEYS = ["data", "row", "column"]
 BASELINES = ["linear", "last"]

@@ -8,12 +8,13 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from inverter.adapt.blueprint import NAMES
+from inverter.cli.backtest import backtest, compare
 from inverter.cli.flags import (
     AS_FOUND,
     DEFAULT_HORIZON,
     DEFAULT_RECIPE,
     Accelerator,
+    AnyAttention,
     Call,
     Data,
     Json,
@@ -62,9 +63,7 @@ def fit(
     earlier: Annotated[
         Path | None, Parameter(name="--from", help="A model file to train on, keeping all that it has learned.")
     ] = None,
-    attention: Annotated[
-        str | None, Parameter(help=f"auto, the default, {', '.join(NAMES)} or module:factory.")
-    ] = None,
+    attention: AnyAttention = None,
     call: Call = None,
     json: Json = False,
     lookback: Lookback = None,
@@ -189,4 +188,4 @@ def export(
     log.info(f"Wrote {out}.")
 
 
-ALL: tuple[Callable[..., None], ...] = (fit, evaluate, forecast, relations, detect, export)
+ALL: tuple[Callable[..., None], ...] = (backtest, compare, fit, evaluate, forecast, relations, detect, export)

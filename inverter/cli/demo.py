@@ -10,7 +10,6 @@ from inverter.cli.flags import Accelerator
 from inverter.cli.output import emit_table, make_folder
 from inverter.devices import choose_device
 from inverter.errors import InverterError
-from inverter.forecast.prediction import Uncertainty
 from inverter.forecaster import fit
 from inverter.model import invert
 from inverter.relations import clusters, events
@@ -40,8 +39,6 @@ def demo(
     """Train on two groups of related variates, forecast them, map their relations, and find a planted break."""
     from inverter.data.synthetic import plant_break, two_groups
     from inverter.plots.anomalies import plot_anomalies
-    from inverter.plots.forecast import plot_forecast
-    from inverter.plots.relations import plot_relations
 
     training = Training(accelerator=str(choose_device(accelerator)))
     frame = two_groups().round(4)
@@ -55,9 +52,9 @@ def demo(
     data = forecaster.match(frame)
     forecast = forecaster.forecast(data, level=LEVEL)
     emit_table(forecast, out / "forecast.csv")
-    plot_forecast(data.table, forecast, LOOKBACK, Uncertainty.of(LEVEL), out / "forecast.png")
+    forecaster.plot(data, out / "forecast.png", level=LEVEL)
 
-    plot_relations(forecaster, data, out / "relations.png")
+    forecaster.plot.relations(data, out / "relations.png")
     found = clusters(forecaster.relations(data), 2)
     print("\nGroups found from the attention:", " | ".join(" ".join(group) for group in found))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from inverter.adapt import resolve_attention, resolve_call
+from inverter.adapt import NAMES, resolve_attention, resolve_call
 from inverter.cli.output import STANDARD_STREAM
 from inverter.data import Reading
 from inverter.data.write import TABLE_SUFFIXES
@@ -42,6 +42,16 @@ Out = Annotated[
     Parameter(help=f"The file to write: {', '.join(TABLE_SUFFIXES)}. By default, CSV on standard output."),
 ]
 Plot = Annotated[Path | None, Parameter(help="A picture to draw: PNG, SVG or PDF.")]
+PlotColumns = Annotated[
+    tuple[str, ...], Parameter(help="A column, a series or an id to draw. By default the first few, or the largest.")
+]
+Levels = Annotated[
+    list[float] | None, Parameter(help="Add intervals with these coverages, in percent.", consume_multiple=True)
+]
+Quantiles = Annotated[
+    list[float] | None, Parameter(help="Add these quantiles, such as 0.1 0.5 0.9.", consume_multiple=True)
+]
+AnyAttention = Annotated[str | None, Parameter(help=f"auto, the default, {', '.join(NAMES)} or module:factory.")]
 Json = Annotated[bool, Parameter(help="Print the scores as one JSON object.", negative=())]
 Layer = Annotated[str | None, Parameter(help="module:factory, for a model trained with a third-party layer.")]
 Call = Annotated[str | None, Parameter(help="module:function, a call(layer, x) for a layer that needs one.")]

@@ -13,10 +13,13 @@ from inverter.cli.flags import (
     DATA,
     DEFAULT_RECIPE,
     Call,
+    Levels,
     Lookback,
     ModelFlags,
     Out,
     Plot,
+    PlotColumns,
+    Quantiles,
     ReadingFlags,
     TrainingFlags,
     open_model,
@@ -26,18 +29,14 @@ from inverter.cli.flags import (
 from inverter.cli.output import check_outputs, emit_table
 from inverter.data import read_table
 from inverter.errors import InverterError
+from inverter.forecast.long_format import as_long
 from inverter.forecast.prediction import Uncertainty
 from inverter.forecaster import fit
+from inverter.plots.choice import require_columns
 from inverter.training.processes import is_main_process
 
 log = logging.getLogger("inverter")
 
-Levels = Annotated[
-    list[float] | None, Parameter(help="Add intervals with these coverages, in percent.", consume_multiple=True)
-]
-Quantiles = Annotated[
-    list[float] | None, Parameter(help="Add these quantiles, such as 0.1 0.5 0.9.", consume_multiple=True)
-]
 Attention = Annotated[
     str | None,
     Parameter(help=f"module:factory, for a model with a third-party layer. To fit, also auto, {', '.join(NAMES)}."),
@@ -52,8 +51,13 @@ def forecast(
     horizon: Annotated[int | None, Parameter(help="Time steps to forecast. By default, the model's.")] = None,
     level: Levels = None,
     quantile: Quantiles = None,
+    long: Annotated[
+        bool, Parameter(help="Give a row for each series and time, under the table's own ids.", negative=())
+    ] = False,
     out: Out = None,
     plot: Plot = None,
+    plot_columns: PlotColumns = (),
+    plot_history: Annotated[int | None, Parameter(help="Earlier steps to draw. By default, two seasons.")] = None,
     attention: Attention = None,
     call: Call = None,
     lookback: Lookback = None,
@@ -70,6 +74,7 @@ def forecast(
         require_shareable(model, training)
         start = outline(attention, call, horizon, lookback, architecture)
         table = read_table(model, reading.keeping(training.known))
+        require_columns(table, plot_columns)
         forecaster = fit(start, table, training=training, reading=reading)
         if not is_main_process():
             return
@@ -86,8 +91,8 @@ def forecast(
 
     windows = forecaster.match(table, reading)
     frame = forecaster.forecast(windows, horizon=horizon, level=level, quantiles=quantile)
+    emit_table(as_long(frame, windows.table, list(shown.columns)) if long else frame, out, index=not long)
     if plot is not None:
         from inverter.plots.forecast import plot_forecast
 
-        plot_forecast(table, frame, windows.model_lookback, shown, plot)
-    emit_table(frame, out)
+        plot_forecast(windows, frame, shown, forecaster.fitted.seasons, plot, plot_columns, plot_history)

@@ -13,13 +13,12 @@ from inverter.cli.console import printable
 from inverter.data.write import TABLE_SUFFIXES, table_format, write_csv, write_table
 from inverter.errors import InverterError
 from inverter.files import PICTURE_FORMATS, is_stream, require_writable
-from inverter.forecast.scores import Scores
+from inverter.forecast.scores import MOST_COLUMNS_SHOWN, Scores
 
 log = logging.getLogger("inverter")
 
 STANDARD_STREAM = Path("-")
 MODEL_SUFFIXES = (".safetensors", ".onnx")
-MAX_COLUMNS_SHOWN = 30
 MAX_EVENTS_SHOWN = 5
 
 
@@ -73,7 +72,8 @@ def unused_name(stem: str, suffix: str) -> Path:
     return path
 
 
-def emit_table(frame: pd.DataFrame, out: Path | None) -> None:
+def emit_table(frame: pd.DataFrame, out: Path | None, index: bool = True) -> None:
+    frame = frame if index else frame.set_index(frame.columns[0])
     if out is None or out == STANDARD_STREAM:
         text = write_csv(frame)
         sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
@@ -93,7 +93,7 @@ def emit_scores(scores: Scores | None, as_json: bool) -> None:
         log.info(scores.verdict)
         return
     print(scores)
-    if len(scores.columns) <= MAX_COLUMNS_SHOWN:
+    if len(scores.columns) <= MOST_COLUMNS_SHOWN:
         print(f"\n{'RMSE':>11}{'MAE':>11}  in the data's units")
         for name, errors in scores.columns.items():
             print(f"{errors.mse**0.5:11.5g}{errors.mae:11.5g}  {printable(name)}")

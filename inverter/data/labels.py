@@ -35,6 +35,16 @@ def with_new_labels(labels: Labels, table: Table, rows: int) -> Labels:
     return merged
 
 
+def with_used_labels(table: Table) -> Table:
+    """Without the labels that no cell holds, as if the table had been read with just these rows. In place."""
+    labels = {}
+    for measure, positions in _columns_of(table, table.labels).items():
+        codes, used = pd.factorize(table.values[:, positions].T.ravel())
+        table.values[:, positions] = np.where(codes < 0, np.nan, codes).reshape(len(positions), -1).T
+        labels[measure] = tuple(table.labels[measure][int(number)] for number in used)
+    return replace(table, labels=labels)
+
+
 def renumbered(table: Table, labels: Labels) -> Table:
     """The table with each label numbered by its place in `labels`. Those that aren't there follow, and are named."""
     columns = _columns_of(table, labels)

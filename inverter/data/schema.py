@@ -77,6 +77,15 @@ class Schema:
             by_series[slice(None) if role.is_table_wide else rows[self.key(name).series], roles[role]] = place
         return by_series[row_of_id]
 
+    def targets_among(self, table: Table, ids: Sequence[int]) -> np.ndarray:
+        """By column of the table, given their ids. If `sales` is forecast for every series, so is a new series'."""
+        flags = self.is_target[ids]
+        if self.targets and UNSEEN in ids:
+            inputs = {name_key(key.measure) for name, key in self.keys.items() if not self.is_target[self.ids[name]]}
+            forecast = {name_key(key.measure) for key in self.keys.values()} - inputs
+            flags |= [name in table.keys and name_key(table.keys[name].measure) in forecast for name in table.names]
+        return flags
+
     def key(self, name: str) -> ColumnKey:
         return self.keys.get(name) or ColumnKey("", name)
 
@@ -139,21 +148,22 @@ class Schema:
         require_numbers(table, set(measures) - set(labels))
         return labels
 
-    def arrange(self, names: Sequence[str]) -> tuple[list[int], list[int]]:
-        """A table's columns in the model's order, as their positions in the table and their ids.
+    def arrange(self, table: Table) -> tuple[list[int], list[int], np.ndarray]:
+        """A table's columns in the model's order: their positions in the table, their ids, and which are targets.
 
         Unseen columns come last, by name, so that the order of the table changes nothing.
         """
-        ids = self.ids_of(names)
-        self._report(names, ids)
+        names, ids = table.names, self.ids_of(table.names)
+        is_target = self.targets_among(table, ids)
+        self._report(names, ids, has_targets=bool(is_target.any()))
         positions = sorted(range(len(names)), key=lambda at: (ids[at] == UNSEEN, ids[at], natural_key(names[at])))
-        return positions, [ids[at] for at in positions]
+        return positions, [ids[at] for at in positions], is_target[positions]
 
     def absent(self, ids: Sequence[int]) -> list[int]:
         """The ids that are not among these."""
         return sorted(set(self.ids.values()) - set(ids))
 
-    def _report(self, names: Sequence[str], ids: list[int]) -> None:
+    def _report(self, names: Sequence[str], ids: list[int], has_targets: bool) -> None:
         absent = [self.names[id - 1] for id in self.absent(ids)]
         unseen = [name for name, id in zip(names, ids, strict=True) if id == UNSEEN]
         # A series that is gone takes its covariates with it.
@@ -166,7 +176,7 @@ class Schema:
                 f"Each series has its own {quoted(stray)}, and this table doesn't show whose that is. "
                 f"Add the column that names the series, and give it with {option('Reading.id')}."
             )
-        if not self.is_target[ids].any():
+        if not has_targets:
             wanted = self.targets or sorted(set(self.names) - set(self.known))
             raise InverterError(f"The model forecasts {quoted(wanted)}, and the data has only {quoted(names)}.")
         if unseen:

@@ -54,6 +54,8 @@ class Table:
         source_rows: For each row of the input, in its own order, its row here or -1. None if results go by row.
         spacing: The step of a time column that holds numbers and not dates.
         keys: By name, the series and the measure of each variate of a long table.
+        ids: The id columns of a long table, with a row for each series.
+        counter: The name and the first number of a time column that holds no dates.
         labels: By measure, the labels of each text column that was kept. Its values are places among them.
         with_outliers: The table as it was read, if codes or wild readings have been taken out of this one.
         offsets: Each row's own offset from UTC, if the input writes several.
@@ -72,6 +74,8 @@ class Table:
     source_rows: np.ndarray | None = None
     spacing: float | None = None
     keys: Mapping[str, ColumnKey] = field(default_factory=dict)
+    ids: pd.DataFrame | None = field(default=None, repr=False)
+    counter: tuple[str, float] | None = None
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     with_outliers: "Table | None" = field(default=None, repr=False)
     offsets: pd.TimedeltaIndex | None = field(default=None, repr=False)

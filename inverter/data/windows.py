@@ -85,7 +85,7 @@ class Windows:
         """
         rows = len(table.values)
         table = schema.conform(require_step(table, schema.step, schema.spacing))
-        positions, ids = schema.arrange(table.names)
+        positions, ids, is_target = schema.arrange(table)
         values = table.values[:, positions]
 
         # An unseen column has no scale from training, so it takes its own.
@@ -115,7 +115,7 @@ class Windows:
             scale=scale,
             series=series,
             ids=torch.tensor(ids),
-            is_target=torch.tensor(schema.is_target[ids]),
+            is_target=torch.tensor(is_target),
             floor=torch.from_numpy(np.where(never_negative, -mean / scale, -np.inf)),
             known=torch.tensor([stand_in if variate is None else variate for variate in known], dtype=torch.int64),
             absent=torch.tensor(schema.absent(ids) if places else [], dtype=torch.int64),

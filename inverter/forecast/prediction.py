@@ -100,19 +100,19 @@ def predict(
         outlook = network.outlook(batch, start)
     rising = sorted(set(quantiles))
     if not rising:
-        return Prediction(_floored(windows, outlook.mean), {})
+        return Prediction(in_units(windows, outlook.mean), {})
     if intervals is None:
         raise InverterError(
             "This model has no intervals, because its errors were never calibrated on a validation part. "
             f"Fit it with one, as in {option('Training.split', '0.9,0.1,0')}."
         )
     bounds = intervals.quantiles(outlook, batch, stale_steps(network, batch), rising)
-    uncrossed = accumulate((_floored(windows, bound) for bound in bounds), torch.maximum)
-    return Prediction(_floored(windows, outlook.mean), dict(zip(rising, uncrossed, strict=True)))
+    uncrossed = accumulate((in_units(windows, bound) for bound in bounds), torch.maximum)
+    return Prediction(in_units(windows, outlook.mean), dict(zip(rising, uncrossed, strict=True)))
 
 
-def _floored(windows: Windows, standardised: Tensor) -> Tensor:
-    """In the data's units. The floor is applied there, since rounding would leave a value just below zero."""
+def in_units(windows: Windows, standardised: Tensor) -> Tensor:
+    """The floor is applied in the data's units, since rounding would leave a value just below zero."""
     values = windows.in_units(standardised)
     return values.masked_fill((values <= 0) & windows.floor.isfinite().to(values.device), 0)
 

@@ -8,14 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inverter.data.windows import Windows
+from inverter.data.windows import Batch, Windows
+from inverter.display import Block, as_html
 from inverter.errors import InverterError
 from inverter.forecast.baselines import Baselines
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals, band
 from inverter.forecast.prediction import predict
+from inverter.forecast.start import Start
 
 DEFAULT_LEVEL = 90
+MOST_COLUMNS_SHOWN = 30
 TIE = 1e-4  # MSEs that differ by a smaller share differ only by rounding
 PRIOR_TIE = 0.01  # the model is mostly the prior on many tables, and then they differ only by chance
 
@@ -46,6 +49,7 @@ class Scores:
         level: The interval, in percent, whose coverage was measured.
         coverage: The percentage of values inside that interval. None if the model has no intervals.
         coverages: The same by level, for any others that were measured too.
+        by_window: Each forecast's share of `mse`. A model file doesn't keep these.
     """
 
     mse: float
@@ -57,6 +61,7 @@ class Scores:
     level: float
     coverage: float | None
     coverages: dict[float, float] = field(default_factory=dict, compare=False)
+    by_window: tuple[float, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def beaten_by(self) -> list[str]:
@@ -77,19 +82,29 @@ class Scores:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return {key: value for key, value in asdict(self).items() if key != "coverages"} | {"beaten_by": self.beaten_by}
+        shown = {key: value for key, value in asdict(self).items() if key not in ("coverages", "by_window")}
+        return shown | {"beaten_by": self.beaten_by}
 
     def __str__(self) -> str:
-        rows = {"model": Errors(self.mse, self.mae)} | self.baselines
-        lines = [
-            f"{self.windows} test windows, standardised scale (seasonal repeats {self.seasonal_period} steps)",
-            f"{'':10}{'MSE':>9}{'MAE':>9}",
-            *(f"{name:10}{row.mse:9.4f}{row.mae:9.4f}" for name, row in rows.items()),
-            self.verdict,
-        ]
+        heading, rows, remarks = self._parts()
+        lines = [f"{name:10}{mse:>9}{mae:>9}" for name, mse, mae in [["", "MSE", "MAE"], *rows]]
+        return "\n".join([heading, *lines, *remarks])
+
+    def _repr_html_(self) -> str:
+        heading, rows, remarks = self._parts()
+        blocks: list[Block] = [heading, (["", "MSE", "MAE"], rows), *remarks]
+        if len(self.columns) <= MOST_COLUMNS_SHOWN:
+            by_column = [[name, f"{each.mse**0.5:.5g}", f"{each.mae:.5g}"] for name, each in self.columns.items()]
+            blocks.append((["In the data's units", "RMSE", "MAE"], by_column))
+        return as_html(blocks)
+
+    def _parts(self) -> tuple[str, list[list[str]], list[str]]:
+        heading = f"{self.windows} test windows, standardised scale (seasonal repeats {self.seasonal_period} steps)"
+        errors = {"model": Errors(self.mse, self.mae)} | self.baselines
+        remarks = [self.verdict]
         if self.coverage is not None:
-            lines.append(f"The {self.level:g}% interval covers {self.coverage:.1f}% of the values.")
-        return "\n".join(lines)
+            remarks.append(f"The {self.level:g}% interval covers {self.coverage:.1f}% of the values.")
+        return heading, [[name, f"{each.mse:.4f}", f"{each.mae:.4f}"] for name, each in errors.items()], remarks
 
 
 def score_windows(
@@ -109,15 +124,12 @@ def score_windows(
     cells = torch.zeros(windows.variates, dtype=torch.int64)
     sums = torch.zeros(2, windows.variates, dtype=torch.float64)  # in the data's units
     baseline_sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(sums))  # standardised
+    scale, by_window = torch.from_numpy(windows.scale), []
 
     for batch in network.batches(windows, origins):
         scored = batch.scored_cells()
         cells += scored.sum(dim=(0, 1)).cpu()
-        rivals = baselines.forecasts(windows, batch)  # each forecast in here gets a row in the table
-        start = None
-        if network.correction is not None:
-            start = network.start(batch)
-            rivals["prior"] = network.prior_alone(batch, start)
+        rivals, start = rival_forecasts(network, baselines, windows, batch)
         for name, forecast in rivals.items():
             baseline_sums[name] += _error_sums(forecast.maximum(windows.floor) - batch.target, scored)
 
@@ -126,6 +138,8 @@ def score_windows(
         truth = truth.masked_fill((batch.target == windows.floor).to(truth.device), 0)  # exactly, as a bound may be
         scored = scored.to(truth.device)
         sums += _error_sums(prediction.mean - truth, scored)
+        standardised = torch.where(scored, prediction.mean - truth, 0).cpu() / scale
+        by_window += standardised.square().sum(dim=(1, 2)).tolist()
         for each in covered:
             low, high = prediction.interval(each)
             covered[each] += int((scored & (low <= truth) & (truth <= high)).sum())
@@ -133,7 +147,6 @@ def score_windows(
     total = int(cells.sum())
     if not total:
         raise InverterError(f"Rows {origins.start + 1} onward have no target value to score. Change the split.")
-    scale = torch.from_numpy(windows.scale)
     model = _mean_errors(sums / torch.stack([scale.square(), scale]), total)
     coverages = {each: 100 * count / total for each, count in covered.items()}
     return Scores(
@@ -146,7 +159,19 @@ def score_windows(
         level=level,
         coverage=coverages.get(level),
         coverages=coverages,
+        by_window=tuple(error / total for error in by_window),
     )
+
+
+def rival_forecasts(
+    network: ColumnModel, baselines: Baselines, windows: Windows, batch: Batch
+) -> tuple[dict[str, Tensor], Start | None]:
+    """Each baseline's standardised forecast, and the prior's run, which the model needs too."""
+    rivals = baselines.forecasts(windows, batch)
+    if network.correction is None:
+        return rivals, None
+    start = network.start(batch)
+    return rivals | {"prior": network.prior_alone(batch, start)}, start
 
 
 def _tie(baseline: str) -> float:

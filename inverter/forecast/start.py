@@ -42,6 +42,7 @@ class Starter(nn.Module):
         self.prior, self.seasons, self.horizon = prior, seasons, horizon
         self.leaders = Leaders(links, len(is_target))
         is_needed = is_target.clone()
+        is_needed[0] = True  # an unseen column may be a new series
         is_needed[[link.leader for link in links]] = True
         self.register_buffer("is_needed", is_needed, persistent=False)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from inverter.data import Table
@@ -15,15 +16,17 @@ MOST_PANELS = 4
 MOST_NAMED = 6
 
 
-def plot_anomalies(table: Table, detections: pd.DataFrame, path: PathLike, labels: np.ndarray | None = None) -> None:
+def plot_anomalies(
+    table: Table, detections: pd.DataFrame, path: PathLike | None = None, labels: np.ndarray | None = None
+) -> Figure:
     """Draw the anomaly score over time and, below it, the variates that are blamed most.
 
-    >>> plot_anomalies(forecaster.read(data), forecaster.detect(data), "anomalies.png")
+    >>> figure = plot_anomalies(forecaster.read(data), forecaster.detect(data), "anomalies.png")
 
     Args:
         table: The data, from `Forecaster.read`.
         detections: The result of `Forecaster.detect` on that data, or a stretch of it.
-        path: A PNG, SVG, PDF or JPEG file.
+        path: Also save the figure, as PNG, SVG, PDF or JPEG.
         labels: For each row of `detections`, 1 for a true anomaly, to shade those.
     """
     steps = in_time_order(detections.assign(label=False if labels is None else np.asarray(labels) == 1))
@@ -48,6 +51,7 @@ def plot_anomalies(table: Table, detections: pd.DataFrame, path: PathLike, label
                 axes.axvspan(start, end, color="C3", alpha=0.25, linewidth=0.8)
         time_axis(top)
         figure.legend(*top.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return figure
 
 
 def _score(axes: Axes, steps: pd.DataFrame, settings: dict) -> None:

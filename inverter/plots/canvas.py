@@ -4,8 +4,9 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib import dates, font_manager
@@ -41,9 +42,7 @@ def picture_format(path: PathLike) -> str:
     return kind
 
 
-@contextmanager
-def canvas(path: PathLike, size: tuple[float, float]) -> Iterator[Figure]:
-    kind, content = picture_format(path), io.BytesIO()
+def _style() -> AbstractContextManager[None]:
     installed = set(font_manager.fontManager.get_font_names())
     style = {
         "text.parse_math": False,
@@ -53,14 +52,38 @@ def canvas(path: PathLike, size: tuple[float, float]) -> Iterator[Figure]:
         "axes.spines.top": False,
         "axes.spines.right": False,
     }
-    with matplotlib.rc_context(style), warnings.catch_warnings(record=True) as caught:  # type: ignore[arg-type]
-        warnings.filterwarnings("always", "Glyph")
-        figure = Figure(figsize=size, layout="constrained")
+    return matplotlib.rc_context(style)  # type: ignore[arg-type]
+
+
+class Picture(Figure):
+    """A figure that keeps its style whenever it is saved, and that a notebook shows without pyplot."""
+
+    def savefig(self, *arguments: Any, **keywords: Any) -> None:
+        with _style():
+            super().savefig(*arguments, **keywords)
+
+    def content(self, kind: str) -> bytes:
+        content = io.BytesIO()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.filterwarnings("always", "Glyph")
+            self.savefig(content, format=kind, dpi=110)
+        if any("Glyph" in str(warning.message) for warning in caught):
+            log.warning("No installed font has every character in the picture. Install one, such as Noto Sans CJK.")
+        return content.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.content("png")
+
+
+@contextmanager
+def canvas(path: PathLike | None, size: tuple[float, float]) -> Iterator[Figure]:
+    """Once it is drawn, the figure is saved to `path`, if there is one."""
+    kind = None if path is None else picture_format(path)
+    with _style():
+        figure = Picture(figsize=size, layout="constrained")
         yield figure
-        figure.savefig(content, format=kind, dpi=110)
-    if any("Glyph" in str(warning.message) for warning in caught):
-        log.warning(f"No installed font has every character in {path}. Install one that does, such as Noto Sans CJK.")
-    write_atomically(path, content.getvalue())
+    if path is not None and kind is not None:
+        write_atomically(path, figure.content(kind))
 
 
 def label(name: str, most: int = 28) -> str:

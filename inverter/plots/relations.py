@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
 from inverter.files import PathLike
@@ -25,20 +26,21 @@ TITLES = {
 
 
 def plot_relations(
-    forecaster: "Forecaster", data: "Data", path: PathLike, *, at: object = None, block: int | None = None
-) -> None:
+    forecaster: "Forecaster", data: "Data", path: PathLike | None = None, *, at: object = None, block: int | None = None
+) -> Figure:
     """Draw the map that `forecaster.relations` gives, its strongest edges, and plain correlations beside it.
 
-    >>> plot_relations(forecaster, data, "relations.png")
+    >>> figure = plot_relations(forecaster, data, "relations.png")
 
     Args:
         forecaster: From `fit` or `load`.
         data: Whatever `forecaster.relations` takes.
-        path: A PNG, SVG, PDF or JPEG file.
+        path: Also save the figure, as PNG, SVG, PDF or JPEG.
         at: Use only the window that ends at this time, or row number. By default, the mean over windows.
         block: The block whose map to use, counted from 0. By default, the last.
     """
-    picture_format(path)
+    if path is not None:
+        picture_format(path)
     windows = forecaster.match(data)
     view = Overview.of(forecaster.fitted.network, windows, at, block)
     shown, variates = len(view.names), windows.variates
@@ -61,6 +63,7 @@ def plot_relations(
         _graph(graph, view.attention, view.names, even_share=1 / variates)
         _heat_map(lookback, view.lookback, view.names, "Pearson correlation of the lookback", "RdBu", (-1, 1))
         _heat_map(future, view.future, view.names, "Pearson correlation of the future", "RdBu", (-1, 1))
+    return figure
 
 
 def _heat_map(

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from inverter.display import markdown
 from inverter.files import write_atomically
 from inverter.speed.curves import Comparison
 
@@ -12,21 +13,6 @@ Record = dict[str, Any]
 
 def write_json(path: Path, content: Record) -> None:
     write_atomically(path, (json.dumps(content, indent=1) + "\n").encode())
-
-
-def markdown(header: list[str], rows: list[list[Any]]) -> str:
-    """A table that also reads well as plain text. Floats have three decimals, and None is a dash."""
-
-    def text(value: Any) -> str:
-        if isinstance(value, float):
-            return f"{value:.3f}"
-        return "-" if value is None else " ".join(str(value).replace("|", r"\|").split())
-
-    lines = [[text(value) for value in row] for row in [header, *rows]]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    widths[-1] = len(header[-1]) if widths[-1] > 30 else widths[-1]  # long notes are not padded to
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
 
 
 def title(record: Record) -> str:

@@ -4,6 +4,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from inverter.display import as_html
+
 CHECK_WIDTH = 20
 STATUS_WIDTH = 9
 DETAIL_WIDTH = 88
@@ -71,6 +73,9 @@ class Report:
         for finding in self.findings:
             lines += _as_lines(finding)
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return as_html([str(self).partition("\n")[0], (Finding._fields, self.findings)])
 
 
 def listed(counts: list[int]) -> str:

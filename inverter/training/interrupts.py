@@ -4,7 +4,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -33,16 +33,42 @@ class Interrupt:
             raise KeyboardInterrupt
 
 
+class Stopped(BaseException):
+    """Unlike KeyboardInterrupt, no fit takes this as a sign to finish early and return a half-trained model."""
+
+
 @contextmanager
 def holding_interrupts() -> Iterator[Interrupt]:
-    """Inside, it takes a second Ctrl-C to stop. A handler that the program has set itself stays in place."""
-    interrupt, taken = Interrupt(), []
+    """Inside, it takes a second Ctrl-C to stop."""
+    interrupt = Interrupt()
+    with _handled_by(interrupt):
+        yield interrupt
+
+
+@contextmanager
+def keeping_what_is_done() -> Iterator[Interrupt]:
+    """For a run of many fits. Ctrl-C or SIGTERM drops the one at hand, and the program goes on after the block."""
+    interrupt = Interrupt()
+
+    def stop(number: int, frame: object) -> None:
+        if not interrupt.asked:
+            interrupt.asked = True
+            raise Stopped
+
+    with _handled_by(stop), suppress(Stopped):
+        yield interrupt
+
+
+@contextmanager
+def _handled_by(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """A handler that the program has set itself stays in place."""
+    taken = []
     if threading.current_thread() is threading.main_thread():
         taken = [number for number, default in DEFAULT_HANDLERS.items() if signal.getsignal(number) is default]
     try:
         for number in taken:
-            signal.signal(number, interrupt)
-        yield interrupt
+            signal.signal(number, handler)
+        yield
     finally:
         for number in taken:
             signal.signal(number, DEFAULT_HANDLERS[number])

@@ -150,13 +150,13 @@ def _split(table: Table, schema: Schema, training: Training, lookback: int | Non
     if training.split is not None:
         return split_for_training(training.split, rows, lookback or 1, horizon)  # a chosen lookback will fit the split
     # Only rows with a target count. A part that fell in an outage, or on the plan at the end, would have no errors.
-    counted = _rows_with_targets(table, schema, training)
+    counted = rows_with_targets(table, schema, training)
     shares = choose_split(len(counted), variates, horizon)
     validation, test, end = int(counted[shares.train]), int(counted[shares.learned]), int(counted[-1]) + 1
     return ChosenSplit(validation, test - validation, end - test)
 
 
-def _rows_with_targets(table: Table, schema: Schema, training: Training) -> np.ndarray:
+def rows_with_targets(table: Table, schema: Schema, training: Training) -> np.ndarray:
     rows, is_missing = len(table.values), np.isnan(table.values)
     if not is_missing.any():
         return np.arange(rows)

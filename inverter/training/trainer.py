@@ -6,8 +6,7 @@ import math
 from typing import cast
 
 import torch
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import Progress
 from torch import Tensor, nn
 
 from inverter.data.names import quoted
@@ -25,6 +24,7 @@ from inverter.training.interrupts import Interrupt
 from inverter.training.losses import outlook_loss, own_loss, total_loss
 from inverter.training.optimiser import WeightAverage, make_optimiser
 from inverter.training.processes import Processes
+from inverter.training.progress import progress_bar
 from inverter.training.sampler import MAX_RATE, Draw, Sampler, suit_layer
 from inverter.training.settings import Training
 from inverter.training.validation import Validator, packed_starts
@@ -102,8 +102,9 @@ class Trainer:
 
     def run(self, interrupt: Interrupt) -> list[Validation]:
         """Leave the network with the weights of its best epoch, and return every epoch's validation."""
+        bar = progress_bar(self.training.progress and self.processes.rank == 0)
         try:
-            with deterministic(self.processes.device, self._rehearse), self._progress_bar() as bar:
+            with deterministic(self.processes.device, self._rehearse), bar:
                 finished = self._run_epochs(bar, interrupt)
         except InverterError:
             raise
@@ -206,12 +207,6 @@ class Trainer:
             log.warning("No epoch lowered the validation error, so the weights stay as they were.")
             self.network.set_order(self.first_order)
         return self.best_weights
-
-    def _progress_bar(self) -> Progress:
-        console = Console(stderr=True)
-        is_wanted = self.training.progress and self.processes.rank == 0 and console.is_terminal
-        columns = TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn()
-        return Progress(*columns, console=console, transient=True, disable=not is_wanted)
 
 
 def _failed(steps: int, error: Exception) -> InverterError:

@@ -15,8 +15,8 @@ from inverter.errors import InverterError, flag, log
 _SLIPS = 0.02  # of the times; so few repeat by mistake, or in the hour that daylight saving repeats
 
 
-def find_series(raw: RawTable, ticks: np.ndarray, numeric: Columns, text: list[str]) -> tuple[np.ndarray, list[str]]:
-    """Each row's series, and their names in order of appearance; none if the table is wide. `ticks` are the times."""
+def find_series(raw: RawTable, ticks: np.ndarray, numeric: Columns, text: list[str]) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each row's series, and the series' ids by name; none if the table is wide. `ticks` are the times."""
     if not raw.reading.id:
         free = {name: numeric[name] for name in numeric if name not in raw.protected and name != raw.value_column}
         value_count = len(numeric) + (raw.reading.aggregate == "count")
@@ -24,7 +24,7 @@ def find_series(raw: RawTable, ticks: np.ndarray, numeric: Columns, text: list[s
     if raw.doubtful_ids and raw.reading.aggregate:
         raise InverterError(f"Rows would be merged across series.{id_advice(raw)}")
     if not raw.ids:
-        return np.zeros(len(ticks), np.int64), []
+        return np.zeros(len(ticks), np.int64), pd.DataFrame()
     ids = raw.frame[raw.ids].apply(as_text)
     columns = [_with_one_spelling(ids[name], ids.drop(columns=name), ticks) for name in raw.ids]
     is_blank = np.logical_and.reduce([(column == "").to_numpy(bool) for column in columns])
@@ -34,7 +34,16 @@ def find_series(raw: RawTable, ticks: np.ndarray, numeric: Columns, text: list[s
     series = pd.factorize(_key(*(pd.factorize(column)[0] for column in columns)))[0]
     first_rows = np.unique(series, return_index=True)[1]
     raw.notes.append(f"{len(first_rows):,} series in long format by {quoted(raw.ids)}")
-    return series, unique_names(zip(*(column.iloc[first_rows] for column in columns), strict=True))
+    spelt = {name: column.iloc[first_rows] for name, column in zip(raw.ids, columns, strict=True)}
+    own = {name: _typed(raw.frame[name].iloc[first_rows], spelt[name], raw.is_file).array for name in raw.ids}
+    return series, pd.DataFrame(own, unique_names(zip(*spelt.values(), strict=True)))
+
+
+def _typed(cells: pd.Series, spelt: pd.Series, is_file: bool) -> pd.Series:
+    """Ids as a frame has them, or as pandas reads them from a file, except that 007 stays text."""
+    if is_file:
+        return spelt.astype(np.int64) if spelt.str.fullmatch(r"0|-?[1-9]\d{0,17}").all() else spelt.astype(str)
+    return cells if as_text(cells).equals(spelt) else spelt
 
 
 def refuse_undated_series(raw: RawTable, text: list[str]) -> None:

@@ -90,7 +90,8 @@ def _on_grid(raw: RawTable, written: Written, numeric: Columns, text: list[str])
     if written.are_dates:
         numeric = leave_out(raw, numeric, parts_of_date(raw, numeric, written.times), "repeating the date")
     ticks = written.ticks()
-    series, labels = find_series(raw, ticks, numeric, text)
+    series, ids = find_series(raw, ticks, numeric, text)
+    labels = ids.index.tolist()
     variates = choose_variates(raw, numeric, text, series)
     sensors, names, keys = series, list(variates), {}
     if labels:  # a variate is `north` if each series has one value, and `north sales` with several
@@ -115,6 +116,8 @@ def _on_grid(raw: RawTable, written: Written, numeric: Columns, text: list[str])
         source_rows=None if is_regrouped or np.array_equal(grid.rows, np.arange(len(values))) else grid.rows,
         spacing=grid.spacing,
         keys=keys,
+        ids=ids if labels else None,
+        counter=(raw.time_columns[0], float(ticks.min())) if grid.times is None and is_one_named else None,
         offsets=grid.offsets,
         empty_tail=int(is_filled[::-1].argmax()),
         lines=Lines(raw.row_word, raw.frame.index, sources, labels or [""]),
