@@ -20,13 +20,16 @@ from torch import Tensor, nn
 from bench.datasets import SPLIT, UNCHANGED
 from bench.layer_zoo import ZOO
 from bench.store import RESULTS, Store, write_json
-from inverter import InverterError, Training, fit, invert
+from inverter import InverterError, Training, invert
 from inverter.adapt import Attention
 from inverter.adapt.guards import GuardedLayer
+from inverter.backtesting.trials import Trial
+from inverter.data import read_table
 from inverter.display import markdown
 from inverter.model import InvertedModel
 from inverter.model.architecture import Order
 from inverter.testing import check_attention
+from inverter.training.choices import Outline
 
 DATA_FILE, VARIATES = "los_speed.csv.gz", 207
 DIM, HEADS = 64, 2  # rotary positions want 32 features a head
@@ -39,13 +42,11 @@ app = App()
 
 
 def score(attention: Attention, data: Path, order: Order = "auto") -> dict[str, float]:
-    start = time.process_time()
-    torch.manual_seed(0)
-    model = invert(attention, lookback=96, horizon=12, dim=DIM, heads=HEADS, order=order)
+    """One run of `inverter compare`."""
+    start = Outline(attention, horizon=12, lookback=96, options={"dim": DIM, "heads": HEADS, "order": order})
     training = Training(**BUDGET, split=SPLIT, seed=0, prior=False, progress=False)
-    scores = fit(model, data / DATA_FILE, training=training, reading=UNCHANGED).scores
-    assert scores is not None
-    return {"mse": scores.mse, "cpu_seconds": round(time.process_time() - start, 1)}
+    trial = Trial.run(start, read_table(data / DATA_FILE, UNCHANGED), training, UNCHANGED)
+    return {"mse": trial.scores.mse, "cpu_seconds": round(trial.train_cpu_seconds, 1)}
 
 
 def describe(attention: Attention) -> dict[str, Any]:

@@ -10,12 +10,12 @@ import torch
 
 from bench.datasets import DATASETS, SPLIT, UNCHANGED
 from bench.studies.models import Rewired, TimeTokens
-from inverter import Forecaster, Training, invert
+from inverter import Training, invert
 from inverter.adapt import Attention
+from inverter.backtesting.trials import Trial
 from inverter.data import Table, read_table
 from inverter.data.synthetic import two_groups
 from inverter.model import InvertedModel
-from inverter.training import Fitted, initialise, prepare, train
 
 SIZE: dict[str, Any] = {"dim": 64, "heads": 4}
 BUDGET: dict[str, Any] = {"epochs": 3, "max_batches": 130, "learning_rate": 2e-3, "prior": False, "progress": False}
@@ -45,26 +45,17 @@ class Task:
         model = invert(attention, lookback=self.lookback, horizon=self.horizon, **options)
         return model if tokens == "variate" else Rewired(model, TimeTokens(model, self.variates))
 
-    def fit(self, model: InvertedModel, *, plain: bool = True, **settings: Any) -> Fitted:
+    def fit(self, model: InvertedModel, *, plain: bool = True, **settings: Any) -> Trial:
         training = Training(split=self.split, batch_size=self.batch_size, **BUDGET | (PLAIN if plain else {}))
-        return self.train(model, replace(training, **settings))
-
-    def train(self, model: InvertedModel, training: Training) -> Fitted:
-        """The stages that a study needs. It has no use for intervals or alarms."""
-        fitted, windows = prepare(model, self.table, training, UNCHANGED)
-        return train(initialise(fitted, windows), windows)
-
-    def score(self, fitted: Fitted) -> dict[str, float]:
-        scores = Forecaster(fitted).evaluate(self.table)
-        validation = min(epoch.mse for epoch in fitted.history)
-        return {
-            "MSE": scores.mse,
-            "validation": validation,
-            **{k: errors.mse for k, errors in scores.baselines.items()},
-        }
+        return Trial.run(model, self.table, replace(training, **settings), UNCHANGED)
 
     def run(self, model: InvertedModel, **settings: Any) -> dict[str, float]:
-        return self.score(self.fit(model, **settings))
+        return figures(self.fit(model, **settings))
+
+
+def figures(trial: Trial) -> dict[str, float]:
+    baselines = {name: errors.mse for name, errors in trial.scores.baselines.items()}
+    return {"MSE": trial.scores.mse, "validation": trial.validation_mse, **baselines}
 
 
 def task(name: str, folder: Path) -> Task:

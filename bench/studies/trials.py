@@ -1,6 +1,5 @@
-"""What each study runs. A trial is one training run: its data, its row and column in the table, and how to run it."""
+"""What each study runs. A cell of its table has its data, its row and column, and the trial that fills it."""
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,21 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bench.datasets import UNCHANGED
 from bench.layer_zoo import ZOO
-from bench.studies.lab import Task, task
+from bench.studies.lab import Task, figures, task
 from bench.studies.models import NeuralForecast, Rewired, arrangement
 from inverter import Forecaster, Training, invert
+from inverter.backtesting.trials import Trial
 from inverter.model.block import Block
 from inverter.model.network import evaluating
-from inverter.speed.measure import peak_bytes
 from inverter.training import Fitted
-from inverter.training.sampler import Sampler
 
 TOKENS = ("time", "variate")
 FOLDS = 5
 
 
-class Trial(NamedTuple):
+class Cell(NamedTuple):
     data: str
     row: str | float
     column: str
@@ -40,16 +39,16 @@ def _simple(
     return job.run(job.model(attention, **options), **settings or {})
 
 
-def inversion(folder: Path) -> Iterator[Trial]:
+def inversion(folder: Path) -> Iterator[Cell]:
     """The same attention on time tokens and on variate tokens"""
     layers = {name: name for name in ("full", "probsparse", "flow")} | {
         "LSH": ZOO["reformer-pytorch LSHSelfAttention"].make
     }
     for data, (name, layer), tokens in product(("ETTh1", "los_speed"), layers.items(), TOKENS):
-        yield Trial(data, name, f"{tokens} tokens", partial(_simple, task(data, folder), layer, tokens=tokens))
+        yield Cell(data, name, f"{tokens} tokens", partial(_simple, task(data, folder), layer, tokens=tokens))
 
 
-def ablation(folder: Path) -> Iterator[Trial]:
+def ablation(folder: Path) -> Iterator[Cell]:
     """What runs across variates / along time"""
 
     def run(job: Task, across: str, along: str) -> dict[str, float]:
@@ -58,23 +57,24 @@ def ablation(folder: Path) -> Iterator[Trial]:
 
     rows = ("attention/FFN", "attention/attention", "FFN/attention", "FFN/FFN", "attention/none", "none/FFN")
     for data, row in product(("los_speed", "beijing_air"), rows):
-        yield Trial(data, row, "model", partial(run, task(data, folder), *row.split("/")))
+        yield Cell(data, row, "model", partial(run, task(data, folder), *row.split("/")))
 
 
-def unseen(folder: Path) -> Iterator[Trial]:
+def unseen(folder: Path) -> Iterator[Cell]:
     """Trained on a fifth of the variates (mean of five folds) or on all, and tested on all"""
 
     def run(job: Task, attention: str) -> dict[str, float]:
         folds = np.array_split(np.random.default_rng(0).permutation(job.variates), FOLDS)
         scores = []
         for fold in folds:
-            fitted = job.columns(fold.tolist()).fit(job.model(attention))
-            scores.append(job.score(_on_all_columns(fitted, job)))
+            trial = job.columns(fold.tolist()).fit(job.model(attention))
+            on_all = Forecaster(_on_all_columns(trial.fitted, job)).evaluate(job.table)
+            scores.append(figures(replace(trial, scores=on_all)))
         return {key: mean(score[key] for score in scores) for key in scores[0]}
 
     for data, attention in product(("los_speed", "beijing_air"), ("full", "none")):
-        yield Trial(data, "all", attention, partial(_simple, task(data, folder), attention))
-        yield Trial(data, "a fifth", attention, partial(run, task(data, folder), attention))
+        yield Cell(data, "all", attention, partial(_simple, task(data, folder), attention))
+        yield Cell(data, "a fifth", attention, partial(run, task(data, folder), attention))
 
 
 def _on_all_columns(fitted: Fitted, job: Task) -> Fitted:
@@ -83,39 +83,34 @@ def _on_all_columns(fitted: Fitted, job: Task) -> Fitted:
     return replace(fitted, network=fitted.network.extended(schema).to(fitted.network.device), schema=schema)
 
 
-def lookback(folder: Path) -> Iterator[Trial]:
+def lookback(folder: Path) -> Iterator[Cell]:
     """Lookback, for both kinds of token"""
     for data, steps, tokens in product(("ETTh1", "los_speed"), (48, 96, 192, 336, 720), TOKENS):
         job = replace(task(data, folder), lookback=steps, batch_size=8)
-        yield Trial(data, steps, f"{tokens} tokens", partial(_simple, job, tokens=tokens))
+        yield Cell(data, steps, f"{tokens} tokens", partial(_simple, job, tokens=tokens))
 
 
-def sampling(folder: Path) -> Iterator[Trial]:
+def sampling(folder: Path) -> Iterator[Cell]:
     """Share of the variates in each training batch, with the default recipe"""
 
     def run(job: Task, share: float) -> dict[str, float]:
         torch.manual_seed(0)
         model = invert(lookback=job.lookback, horizon=job.horizon)
         training = Training(split=job.split, variate_share=share, prior=False)
-        begun = time.process_time()
-        fitted = job.train(model, training)
-        taken = time.process_time() - begun
-        windows = Forecaster(fitted).match(job.table).to(fitted.network.device)
-        draw = next(Sampler(windows, range(job.lookback, fitted.span.split.train), training, 1).epoch())
-        batch, network = windows.batch(draw.origins, draw.variates), fitted.network.train()
-        held = peak_bytes(lambda: network(batch).sum().backward(), network.device)
-        return job.score(fitted) | {"CPU seconds": taken, "peak MiB of a step": held / 2**20}
+        trial = Trial.run(model, job.table, training, UNCHANGED)
+        costs = {"CPU seconds": trial.train_cpu_seconds, "peak MiB of a step": trial.step_bytes() / 2**20}
+        return figures(trial) | costs
 
     for share in (0.1, 0.2, 0.5, 1.0):
-        yield Trial("los_speed", share, "model", partial(run, task("los_speed", folder), share))
+        yield Cell("los_speed", share, "model", partial(run, task("los_speed", folder), share))
 
 
-def cka(folder: Path) -> Iterator[Trial]:
+def cka(folder: Path) -> Iterator[Cell]:
     """Linear CKA of the first and the last of three blocks' outputs"""
 
     def run(job: Task, tokens: str) -> dict[str, float]:
-        fitted = job.fit(job.model(tokens=tokens, depth=3))
-        windows, outputs = Forecaster(fitted).match(job.table).to(fitted.network.device), []
+        trial = job.fit(job.model(tokens=tokens, depth=3))
+        fitted, windows, outputs = trial.fitted, trial.windows.to(trial.fitted.network.device), []
         blocks = [part for part in fitted.network.modules() if isinstance(part, Block)]
         hooks = [block.register_forward_hook(lambda _, __, y: outputs.append(y.flatten(0, -2))) for block in blocks]
         with evaluating(fitted.network):
@@ -123,10 +118,10 @@ def cka(folder: Path) -> Iterator[Trial]:
             fitted.network(windows.batch(torch.tensor(origins[:: len(origins) // 200])))
         for hook in hooks:
             hook.remove()
-        return job.score(fitted) | {"CKA": linear_cka(outputs[0], outputs[-1])}
+        return figures(trial) | {"CKA": linear_cka(outputs[0], outputs[-1])}
 
     for data, tokens in product(("ETTh1", "los_speed", "beijing_air"), TOKENS):
-        yield Trial(data, f"{tokens} tokens", "model", partial(run, task(data, folder), tokens))
+        yield Cell(data, f"{tokens} tokens", "model", partial(run, task(data, folder), tokens))
 
 
 def linear_cka(a: Tensor, b: Tensor) -> float:
@@ -135,7 +130,7 @@ def linear_cka(a: Tensor, b: Tensor) -> float:
     return float((a.T @ b).norm() ** 2 / ((a.T @ a).norm() * (b.T @ b).norm()))
 
 
-def few(folder: Path) -> Iterator[Trial]:
+def few(folder: Path) -> Iterator[Cell]:
     """One target's error against the number of variates that the model sees"""
     # The target comes first: a noisy member of a group, then its clean partners; ETTh1's oil temperature.
     orders = {
@@ -145,10 +140,10 @@ def few(folder: Path) -> Iterator[Trial]:
     for data, (order, counts) in orders.items():
         for count, attention in product(counts, ("full", "none")):
             job = task(data, folder).columns(order[:count])
-            yield Trial(data, count, attention, partial(_simple, job, attention, {"target": job.table.names[0]}))
+            yield Cell(data, count, attention, partial(_simple, job, attention, {"target": job.table.names[0]}))
 
 
-def rivals(folder: Path) -> Iterator[Trial]:
+def rivals(folder: Path) -> Iterator[Cell]:
     """NeuralForecast's models on the same windows and budget, each at its best of two rates on validation"""
 
     def run(job: Task, name: str) -> dict[str, float]:
@@ -157,20 +152,20 @@ def rivals(folder: Path) -> Iterator[Trial]:
         if not ours:
             model = Rewired(model, NeuralForecast(name, model, job.variates))
         fits = [job.fit(model, plain=not ours, learning_rate=rate) for rate in (1e-3, 5e-3)]
-        return job.score(min(fits, key=lambda fitted: min(epoch.mse for epoch in fitted.history)))
+        return figures(min(fits, key=lambda trial: trial.validation_mse))
 
     for data, name in product(("ETTh1", "los_speed"), ("inverter", "iTransformer", "PatchTST", "DLinear")):
         job = task(data, folder)
-        yield Trial(data, name, "model", partial(run, replace(job, batch_size=job.batch_size // 2), name))
+        yield Cell(data, name, "model", partial(run, replace(job, batch_size=job.batch_size // 2), name))
 
 
-def patches(folder: Path) -> Iterator[Trial]:
+def patches(folder: Path) -> Iterator[Cell]:
     """Patch length, with the library's additions; 96 is the whole lookback"""
     lengths = {"brief couplings": (96, 24, 12), "ETTh1": (96, 24, 12), "los_speed": (96, 24)}
     for data, options in lengths.items():
         settings = {"plain": False} | ({"epochs": 8} if data == "brief couplings" else {})
         for patch in options:
-            yield Trial(
+            yield Cell(
                 data,
                 str(patch),
                 "model",

@@ -120,7 +120,9 @@ class Comparison:
                 reasons.append(f"{row['attention']} failed: {row['failure']}")
                 continue
             errors = [_with_spread(row[key], row[f"{key}_sd"]) for key in ("mse", "mae")]
-            costs = [f"{row[key]:,.1f}" for key in ("train_seconds", "forecast_ms", "peak_mb")]
+            costs = [
+                f"{row[key]:,.{2 if row[key] < 10 else 0}f}" for key in ("train_seconds", "forecast_ms", "peak_mb")
+            ]
             rows.append([row["attention"], *errors, row["vs_none"], *costs, f"{row['parameters']:,}"])
         for name, mse, mae in self.baselines.itertuples():
             rows.append([f"{name} (baseline)", _with_spread(mse, None), _with_spread(mae, None), *[None] * 5])
@@ -150,7 +152,7 @@ def chance_of(differences: np.ndarray, horizon: int) -> float | None:
     """The two-sided p-value for a mean of zero among (seeds, windows). None if there is only one of either.
 
     Other seeds would give another mean, and so would other test rows. Neighbouring windows share most of their rows, so
-    those count by stretches of a horizon or more. The two variances are joined as in Welch's test.
+    those count by stretches of two horizons or more. The two variances are joined as in Welch's test.
 
     >>> random = np.random.default_rng(0)
     >>> chance_of(random.normal(size=(3, 90)), 6) > 0.05, chance_of(random.normal(1, size=(3, 90)), 6) < 0.05
@@ -159,7 +161,7 @@ def chance_of(differences: np.ndarray, horizon: int) -> float | None:
     seeds, windows = differences.shape
     if seeds < 2 or windows < 2:
         return None
-    stretches = np.array_split(differences, min(max(windows // horizon, 2), MOST_STRETCHES), axis=1)
+    stretches = np.array_split(differences, min(max(windows // (2 * horizon), 2), MOST_STRETCHES), axis=1)
     samples = [differences.mean(axis=1), np.array([stretch.mean() for stretch in stretches])]
     variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
     if not variances.any():

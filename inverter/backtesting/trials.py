@@ -29,6 +29,7 @@ class Trial:
     windows: Windows
     scores: Scores
     train_seconds: float
+    train_cpu_seconds: float
 
     @classmethod
     def run(cls, start: InvertedModel | Outline, table: Table, training: Training, reading: Reading) -> "Trial":
@@ -36,14 +37,14 @@ class Trial:
         if not fitted.span.split.test:
             raise InverterError(f"There is no test part to compare on. Give another {option('Training.split')}.")
         fitted = initialise(fitted, windows)
-        begun = time.perf_counter()
+        begun, cpu_begun = time.perf_counter(), time.process_time()
         fitted = train(fitted, windows)
-        seconds = time.perf_counter() - begun
+        seconds = time.perf_counter() - begun, time.process_time() - cpu_begun
         if fitted.network.correction is not None:  # which settles how much of the network to use
             fitted = calibrate(fitted, windows)
         scores = score(fitted, windows).scores
         assert scores is not None
-        return cls(fitted, windows, scores, seconds)
+        return cls(fitted, windows, scores, *seconds)
 
     @property
     def validation_mse(self) -> float:

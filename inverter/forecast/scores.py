@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from inverter.data.scales import column_statistics
 from inverter.data.windows import Batch, Windows
 from inverter.display import Block, as_html
 from inverter.errors import InverterError
@@ -115,8 +116,17 @@ def score_windows(
     origins: range,
     level: float,
     other_levels: Sequence[float] = (),
+    tames: bool = False,
 ) -> Scores:
-    """Forecast from each of `origins`. The model and the baselines skip the same cells."""
+    """Forecast from each of `origins`. The model and the baselines skip the same cells.
+
+    A column that hardly moved in training and then took off has huge errors on its training scale, and would decide the
+    scores alone. With `tames`, no scale is below half of the column's standard deviation over the whole table.
+    """
+    stretch = torch.ones(windows.variates, dtype=torch.float64)
+    if tames:
+        _, spread = column_statistics(windows.series.cpu().numpy().T, windows.rows)
+        stretch = stretch.maximum(torch.from_numpy(spread) / 2)
     bands = {each: band(each) for each in (level, *other_levels)}
     covered = dict.fromkeys(bands if intervals else (), 0)
     quantiles = [quantile for each in covered for quantile in bands[each]]
@@ -124,7 +134,7 @@ def score_windows(
     cells = torch.zeros(windows.variates, dtype=torch.int64)
     sums = torch.zeros(2, windows.variates, dtype=torch.float64)  # in the data's units
     baseline_sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(sums))  # standardised
-    scale, by_window = torch.from_numpy(windows.scale), []
+    scale, by_window = torch.from_numpy(windows.scale) * stretch, []
 
     for batch in network.batches(windows, origins):
         scored = batch.scored_cells()
@@ -147,13 +157,13 @@ def score_windows(
     total = int(cells.sum())
     if not total:
         raise InverterError(f"Rows {origins.start + 1} onward have no target value to score. Change the split.")
-    model = _mean_errors(sums / torch.stack([scale.square(), scale]), total)
+    model = _mean_errors(sums, scale, total)
     coverages = {each: 100 * count / total for each, count in covered.items()}
     return Scores(
         mse=model.mse,
         mae=model.mae,
         windows=len(origins),
-        baselines={name: _mean_errors(each, total) for name, each in baseline_sums.items()},
+        baselines={name: _mean_errors(each, stretch, total) for name, each in baseline_sums.items()},
         columns=_errors_by_column(sums, cells, windows),
         seasonal_period=baselines.period,
         level=level,
@@ -184,8 +194,8 @@ def _error_sums(error: Tensor, scored: Tensor) -> Tensor:
     return torch.stack([size.square().sum(dim=(0, 1)), size.sum(dim=(0, 1))]).cpu()
 
 
-def _mean_errors(sums: Tensor, cells: int) -> Errors:
-    return Errors(*(sums.sum(dim=1) / cells).tolist())
+def _mean_errors(sums: Tensor, scale: Tensor, cells: int) -> Errors:
+    return Errors(*((sums / torch.stack([scale.square(), scale])).sum(dim=1) / cells).tolist())
 
 
 def _errors_by_column(sums: Tensor, cells: Tensor, windows: Windows) -> dict[str, Errors]:

@@ -78,7 +78,10 @@ class Inverter(BaseModel):
             offsets = self.covariates(torch.cat(parts, dim=-1))
         forecast = self.model(history, identities=offsets)
         forecast = forecast.masked_fill(history.isnan().all(dim=1, keepdim=True), 0)  # a series that hasn't begun
-        return rearrange(forecast, "batch (step output) series -> batch step (series output)", step=self.h)
+        # DistributionLoss splits the last axis by parameter, and the other losses by series.
+        by_parameter = self.loss.domain_map == getattr(self.loss, "_domain_map", None)
+        last_axis = "(output series)" if by_parameter else "(series output)"
+        return rearrange(forecast, f"batch (step output) series -> batch step {last_axis}", step=self.h)
 
 
 MODEL_FILENAME_DICT["inverter"] = Inverter  # NeuralForecast saves and loads only the models in this list

@@ -24,7 +24,10 @@ class InverterForecaster(BaseForecaster):
     """Forecasts all the columns of `y` together. `X` holds known covariates, as numbers or labels.
 
     >>> from inverter import Training
-    >>> model = InverterForecaster(training=Training(epochs=0)).fit(data[["a1", "b1"]], fh=[1, 2, 3])
+    >>> from inverter.data.synthetic import two_groups
+    >>> from inverter.integrations.sktime import InverterForecaster
+    >>> y = two_groups(200)[["a1", "b1"]]
+    >>> model = InverterForecaster(training=Training(epochs=0)).fit(y, fh=[1, 2, 3])
     >>> model.predict().shape, model.predict_quantiles(alpha=[0.1, 0.9]).shape
     ((3, 2), (3, 4))
 

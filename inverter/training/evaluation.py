@@ -39,9 +39,12 @@ def score_split(fitted: Fitted, windows: Windows, split: Split, level: float = D
             f"Scoring needs {windows.horizon} test rows with {windows.model_lookback} rows before them, and the data "
             f"has {split.test} test rows among {windows.rows}. Add rows, or give another split."
         )
+    is_chosen = isinstance(split, ChosenSplit)  # a given one is scored exactly as papers do
     # After a refit, the coverage at another level can no longer be measured on these rows.
-    others = USUAL_LEVELS if isinstance(split, ChosenSplit) and split.validation else ()
-    return score_windows(fitted.network, fitted.intervals, baselines, windows, windows.origins, level, others)
+    others = USUAL_LEVELS if is_chosen and split.validation else ()
+    return score_windows(
+        fitted.network, fitted.intervals, baselines, windows, windows.origins, level, others, is_chosen
+    )
 
 
 def _scores_of_fit(scores: Scores, level: float) -> Scores:
