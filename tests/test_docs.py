@@ -1,7 +1,10 @@
+import io
 import re
 import shutil
 from importlib import import_module
+from pathlib import Path
 
+import pandas as pd
 import pytest
 from cyclopts import App
 
@@ -17,14 +20,16 @@ COMMANDS = {command for command in app if not command.startswith("-")}
 @pytest.fixture(autouse=True)
 def _in_a_folder_with_the_tutorials_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(ROOT / "docs" / "cafe.csv", tmp_path)
+    for table in (ROOT / "docs").glob("*.csv"):
+        shutil.copy(table, tmp_path)
 
 
 def with_examples(pages, *marks):
     return [pytest.param(page, marks=marks, id=name(page)) for page in pages if blocks(page, "python")]
 
 
-LONG = [page for page in PAGES if page.stem in ("anomalies", "forecasting", "testing", "training", "tutorial")]
+LONG_NAMES = ("anomalies", "backtesting", "forecasting", "integrations", "testing", "training", "tutorial")
+LONG = [page for page in PAGES if page.stem in LONG_NAMES]
 
 
 @pytest.mark.parametrize(
@@ -32,8 +37,9 @@ LONG = [page for page in PAGES if page.stem in ("anomalies", "forecasting", "tes
     with_examples([page for page in PAGES if page not in LONG]) + with_examples(LONG + RELEASED, pytest.mark.slow),
 )
 def test_the_python_examples_run(page):
-    if "from transformers" in page.read_text(encoding="utf-8"):
-        pytest.importorskip("transformers")
+    for other in ("transformers", "neuralforecast", "sktime"):
+        if re.search(rf"^from (inverter\.integrations\.)?{other}", page.read_text(encoding="utf-8"), re.MULTILINE):
+            pytest.importorskip(other)
     namespace = {"__name__": "example"}
     for block in blocks(page, "python"):
         exec(compile(block, str(page), "exec"), namespace)
@@ -82,7 +88,8 @@ def test_the_commands_on_a_table_run(pages):
     # Several processes have tests of their own.
     runnable = [words for words in shown if {"data.csv", "model.safetensors"} & set(words) and "--devices" not in words]
     for words in runnable:
-        main([*words, "--epochs", "1"] if words[0] == "fit" else words)
+        brief = {"fit": ["--epochs", "1"], "backtest": ["--epochs", "1"], "compare": ["--epochs", "1", "--seeds", "1"]}
+        main([*words, *brief.get(words[0], [])])
     assert {words[0] for words in runnable} >= {"fit", "forecast", "evaluate", "relations", "detect", "export"}
 
 
@@ -91,13 +98,19 @@ def test_the_tutorials_commands_print_what_it_shows(capsys):
     for words in commands(TUTORIAL, "inverter"):
         main(words[1:])
     printed = capsys.readouterr()
-    _, how_it_was_read, scores = blocks(TUTORIAL, "text")
-    assert how_it_was_read in printed.err
+    table, how_it_was_read, scores, verdict, forecast = blocks(TUTORIAL, "text")
+    assert Path("sales.csv").read_text().startswith(table)
+    assert how_it_was_read in printed.err and verdict.strip() in printed.out
 
-    number = r"\d+\.\d+"
-    assert re.sub(number, "", printed.out).split() == re.sub(number, "", scores).split()
-    found, shown = ([float(each) for each in re.findall(number, text)] for text in (printed.out, scores))
-    assert found == pytest.approx(shown, rel=0.03)  # another CPU rounds differently
+    number, summary = r"-?\d+\.\d+", "\n".join(printed.out.splitlines()[: len(scores.splitlines())])
+    assert re.sub(number, "", summary).split() == re.sub(number, "", scores).split()
+    found, shown = ([float(each) for each in re.findall(number, text)] for text in (summary, scores))
+    assert found == pytest.approx(shown, rel=0.03, abs=0.0011)  # another CPU rounds differently, in the last digit too
+    rows = pd.read_csv(io.StringIO(forecast))
+    pd.testing.assert_frame_equal(
+        pd.read_csv("forecast.csv")[:3], rows, check_dtype=False, check_exact=False, rtol=0.03
+    )
+    assert pd.read_csv("february.csv")["month"].min() == "2026-02-01"
 
 
 def anchors(page):

@@ -15,7 +15,7 @@ from inverter.plots.relations import plot_relations
 from tests.manual import ROOT
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-PACKAGES = ("", ".testing", ".testing.strategies", ".variants", ".data", ".training", ".relations")
+PACKAGES = ("", ".testing", ".testing.strategies", ".variants", ".data", ".training", ".relations", ".backtesting")
 
 
 def public_names():
@@ -46,7 +46,8 @@ def test_the_reference_shows_it_with_its_arguments(name):
         assert f"| `{name}` |" in REFERENCE
         return
     by_keyword = [each.name for each in arguments(PUBLIC[name]) if each.kind is each.KEYWORD_ONLY]
-    listed = [each.name for each in arguments(PUBLIC[name]) if each.name not in by_keyword]
+    by_keyword += [str(each).partition(":")[0] for each in arguments(PUBLIC[name]) if each.kind is each.VAR_KEYWORD]
+    listed = [each.name for each in arguments(PUBLIC[name]) if each.kind is each.POSITIONAL_OR_KEYWORD]
     if by_keyword:
         listed += ["*", *by_keyword]
     assert re.findall(rf"[`.]{name}\((.*?)\)`", REFERENCE) == [", ".join(listed)]
