@@ -9,6 +9,10 @@ Grid = tuple[Sequence[str], Sequence[Sequence[Any]]]  # a header, and rows
 Block = str | Grid
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def markdown(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     """A table that also reads well as plain text. Floats have three decimals, and None is a dash."""
     lines = [[_text(value).replace("|", r"\|") for value in row] for row in [header, *rows]]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from inverter.data import Table
-from inverter.display import Block, as_html, as_text
+from inverter.display import Block, as_html, as_text, counted
 from inverter.errors import InverterError
 from inverter.files import PathLike
 from inverter.forecast.intervals import band
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 MODEL = "model"
 HEADINGS = {"mase": "MASE", "wape": "WAPE", "bias": "bias", "quantile_loss": "quantile loss", "coverage": "coverage"}
 TIE = 0.01  # a baseline must be better by this share to be said to win
-MOST_ROWS_SHOWN = 12
+MOST_ROWS_SHOWN, WORST_SHOWN = 12, 5
 
 
 class Points(NamedTuple):
@@ -134,22 +134,26 @@ class Backtest:
         }
 
     def _blocks(self) -> list[Block]:
-        first, last = self.outcomes[0], self.outcomes[-1]
-        cutoffs = self.forecasts["cutoff"].agg(["min", "max"]).astype(str).str.removesuffix(" 00:00:00")
-        series = self.by_series.iloc[:, : -len(HEADINGS) - 1].astype(str).agg(" ".join, axis=1)
+        first, last = (str(each.cutoff).removesuffix(" 00:00:00") for each in (self.outcomes[0], self.outcomes[-1]))
+        horizon, count = len(self.outcomes[0].times), int((self.by_series["model"] == MODEL).sum())
+        when = f"from {first} to {last}" if first != last else f"at {first}"
         verdict = f"A baseline beats the model on MASE or WAPE: {', '.join(self.beaten_by)}."
         blocks: list[Block] = [
-            f"{len(self.outcomes)} cut-offs from {cutoffs.iloc[0]} to {cutoffs.iloc[1]}, {len(first.times)} steps "
-            f"ahead, {len(last.targets):,} series.\nMASE is the median over the series, and coverage is that of the "
-            f"{self.level:g}% interval.",
+            f"{counted(len(self.outcomes), 'cut-off')} {when}, {counted(horizon, 'step')} ahead, {count:,} series."
+            f"\nMASE is the median over the series, and coverage is that of the {self.level:g}% interval.",
             (["", *HEADINGS.values()], _shown(self.scores.index, self.scores)),
             verdict if self.beaten_by else "No baseline beats the model on MASE or WAPE.",
         ]
-        if len(first.times) > 1:
-            stride = -(-len(first.times) // MOST_ROWS_SHOWN)
-            blocks.append(_beside_seasonal("step", self.by_step["step"], self.by_step, slice(None, None, stride)))
-        if 1 < len(last.targets) <= MOST_ROWS_SHOWN:
-            blocks.append(_beside_seasonal("series", series, self.by_series, slice(None)))
+        if horizon > 1:
+            header, rows = _beside_seasonal("step", self.by_step["step"], self.by_step)
+            blocks.append((header, rows[:: -(-horizon // MOST_ROWS_SHOWN)]))
+        if count > 1:
+            series = self.by_series.iloc[:, : -len(HEADINGS) - 1].astype(str).agg(" ".join, axis=1)
+            header, rows = _beside_seasonal("series", series, self.by_series)
+            if len(rows) > MOST_ROWS_SHOWN:
+                header[0] = "the worst series by MASE"
+                rows = sorted(rows, key=lambda row: -np.nan_to_num(row[1]))[:WORST_SHOWN]
+            blocks.append((header, rows))
         return blocks
 
     def __repr__(self) -> str:
@@ -224,7 +228,7 @@ def _shown(labels: Sequence[Any] | pd.Index | pd.Series, scores: pd.DataFrame) -
     return [[label, *row] for label, row in zip(labels, rows, strict=True)]
 
 
-def _beside_seasonal(heading: str, labels: pd.Series, scores: pd.DataFrame, chosen: slice) -> Block:
+def _beside_seasonal(heading: str, labels: pd.Series, scores: pd.DataFrame) -> tuple[list[str], list[list[Any]]]:
     is_model, seasonal = scores["model"] == MODEL, scores.loc[scores["model"] == "seasonal", "wape"]
     rows = [[*row, wape] for row, wape in zip(_shown(labels[is_model], scores[is_model]), seasonal, strict=True)]
-    return [heading, *HEADINGS.values(), "seasonal's WAPE"], rows[chosen]
+    return [heading, *HEADINGS.values(), "seasonal's WAPE"], rows

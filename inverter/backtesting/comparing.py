@@ -84,9 +84,10 @@ def compare(
                 failures[name] = str(error) if isinstance(error, InverterError) else cause(error)
                 log.warning(f"{name} failed: {failures[name]}")
     if not runs:
+        log.warning("Interrupted before any run was finished, so there is no result.")
         raise KeyboardInterrupt
     if stop.asked:
-        log.warning(f"Interrupted. The results are those of the first {len(runs)} runs.")
+        log.warning(f"Interrupted after {len(runs)} of {len(plan)} runs. The results are those of the finished ones.")
     return Comparison.of([run for run in runs if run.attention not in failures], failures, is_complete=not stop.asked)
 
 
@@ -102,6 +103,9 @@ def _by_name(attentions: Iterable[Attention] | Mapping[str, Attention]) -> dict[
     for pair in pairs:
         if pair not in layers:
             layers.append(pair)
+    for _, layer in layers:
+        if isinstance(layer, str) and ":" not in layer:  # a mistyped name needn't wait for its turn
+            _resolved(layer)
     if len(layers) == 1:
         raise InverterError(f"Name an attention to compare with none: {', '.join(NAMES)}, or a layer of your own.")
     return dict(zip(unique_names(name for name, _ in layers), (layer for _, layer in layers), strict=True))

@@ -38,8 +38,8 @@ def choose_origins(rows: int, horizon: int, windows: int | None, stride: int | N
         most = (rows - horizon - FEWEST_ROWS) // stride + 1
         remedy = f"Give at most {option('windows', most)}" if most > 0 else f"Give a shorter {option('horizon')}"
         raise InverterError(
-            f"{count:,} windows of {horizon} steps, {stride} apart, need {rows - first + FEWEST_ROWS:,} rows, since "
-            f"the first fit takes {FEWEST_ROWS}. The data has {rows:,}. {remedy}, or more rows."
+            f"The windows cover {rows - first:,} rows, and the first fit needs {FEWEST_ROWS} before them. The data has "
+            f"{rows:,}. {remedy}, or more rows."
         )
     return range(first, rows - horizon + 1, stride)
 
@@ -65,6 +65,9 @@ def as_it_stood(table: Table, cutoff: Cutoff, schema: Schema | None = None) -> T
     is_known = np.isin(schema.ids_of(table.names) if schema else [0] * len(table.names), list(known))
     rows = cutoff.stop if known else cutoff.start
     has_begun = ~np.isnan(table.values[: cutoff.start]).all(axis=0)
+    if table.lines is not None:  # a series has zeros before its first row, if that is what absent rows mean
+        has_row = dict(zip(table.lines.series, table.lines.positions[: cutoff.start].max(axis=0) >= 0, strict=True))
+        has_begun &= [has_row[table.key(name).series] for name in table.names]
     values = table.values[:rows, has_begun]
     values[cutoff.start :, ~is_known[has_begun]] = np.nan
 

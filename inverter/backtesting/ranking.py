@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
-from inverter.backtesting.accuracy import as_records
-from inverter.display import Block, as_html, as_text
+from inverter.backtesting.accuracy import TIE, as_records
+from inverter.display import Block, as_html, as_text, counted
 from inverter.files import PathLike
 from inverter.forecast.scores import Scores
 from inverter.model.architecture import Architecture
@@ -84,9 +84,11 @@ class Comparison:
 
         scores, shape = runs[0].scores, runs[0].architecture
         baselines = pd.DataFrame({name: vars(each) for name, each in scores.baselines.items()}).T
+        seeds = counted(int(table["seeds"].max()), "seed")
         setting = (
-            f"{scores.windows:,} test windows, {shape.lookback} steps to {shape.horizon}, on the standardised scale. "
-            f"Errors are the mean and the standard deviation over {table['seeds'].max()} seeds."
+            f"{counted(scores.windows, 'test window')}, with a lookback of {shape.lookback} and a horizon of "
+            f"{shape.horizon}.\nErrors are on the standardised scale, as the mean and the standard deviation over "
+            f"{seeds if table['seeds'].nunique() == 1 else f'up to {seeds}'}."
         )
         verdict = _verdict(table[table["failure"].isna()], baselines)
         return cls(table.rename_axis("attention").reset_index(), rows, baselines, setting, verdict, is_complete)
@@ -99,7 +101,7 @@ class Comparison:
         """
         from inverter.plots.comparison import plot_comparison
 
-        return plot_comparison(self.table[self.table["failure"].isna()], self.baselines["mse"], path)
+        return plot_comparison(self.table, self.baselines["mse"], path)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -175,11 +177,13 @@ def _verdict(table: pd.DataFrame, baselines: pd.DataFrame) -> str:
     if len(table) > 1:
         level = ", ".join(table.index[table["vs_best"].isin([WITHIN_CHANCE, MIXED])])
         sentences.append(f"{best} has the lowest MSE" + (f", and is within chance of {level}." if level else "."))
-    if (table["vs_none"] == UNKNOWN).any():
+    if better := ", ".join(table.index[table["vs_none"] == BETTER]):
+        sentences.append(f"Better than none by more than chance: {better}.")
+    if (table[["vs_none", "vs_best"]] == UNKNOWN).any(axis=None):
         sentences.append("To tell a difference from chance takes two seeds and two test windows.")
-    elif len(table) > 1 and not (table["vs_none"] == BETTER).any():
+    elif len(table) > 1 and not better:
         sentences.append("No attention is better than none by more than chance.")
-    if winners := ", ".join(baselines.index[baselines["mse"] < table["mse"].iloc[0]]):
+    if winners := ", ".join(baselines.index[baselines["mse"] < (1 - TIE) * table["mse"].iloc[0]]):
         sentences.append(f"A baseline beats them all: {winners}.")
     if table["width"].nunique() > 1:
         sentences.append("Their widths differ, since some layers have their own.")

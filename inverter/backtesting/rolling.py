@@ -1,6 +1,8 @@
 """backtest(): forecasts from past cut-offs, each by a model that has seen nothing later."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from inverter.data import Reading, Table, read_table
 from inverter.data.clock import shown_steps
 from inverter.data.rereading import ready_for_model
 from inverter.data.schema import Schema
+from inverter.data.split import parse_split
 from inverter.errors import InverterError, log, option, require_count
 from inverter.forecast.intervals import band
 from inverter.forecast.prediction import Numbers, Uncertainty, in_units, predict
@@ -78,6 +81,8 @@ def backtest(
             require_count(option(name), count)
     shown = Uncertainty.of(level, USUAL_QUANTILES if level is None and quantiles is None else quantiles)
     training = require_one_device(training or Training())
+    if training.split is not None and not parse_split(training.split)[1]:
+        raise InverterError(f"A backtest's intervals need a validation part. Give another {option('Training.split')}.")
     reading = (reading or Reading()).keeping(training.known)
 
     table = read_table(data, reading)
@@ -91,16 +96,27 @@ def backtest(
     with keeping_what_is_done():
         for number, group in enumerate(groups, 1):
             last_seen = table.index(group[0].start - 1, group[0].start)[0]
-            with steps.step(f"Fit {number} of {len(groups)}, on the rows up to {last_seen}"):
+            heading = f"Fit {number} of {len(groups)}, on the rows up to {last_seen}"
+            with steps.step(heading), _prefixing_errors(heading):
                 forecaster = fit(start, as_it_stood(table, group[0]), training=training, reading=reading)
             with steps.quietly(logging.ERROR), progress_bar(training.progress and not refit) as bar:
                 for cutoff in bar.track(group, description="Forecasting"):
                     outcomes.append(_outcome(forecaster, table, cutoff, shown))
     if not outcomes:
+        log.warning("Interrupted before any cut-off was finished, so there is no result.")
         raise KeyboardInterrupt
     if len(outcomes) < len(cutoffs):
         log.warning(f"Interrupted. The results are those of the first {len(outcomes)} of {len(cutoffs)} cut-offs.")
     return Backtest.of(table, outcomes, shown, _level_of(shown), is_complete=len(outcomes) == len(cutoffs))
+
+
+@contextmanager
+def _prefixing_errors(heading: str) -> Iterator[None]:
+    """A fit's messages count only the rows that it sees."""
+    try:
+        yield
+    except InverterError as error:
+        raise InverterError(f"{heading}: {error}") from error
 
 
 def _level_of(shown: Uncertainty) -> float:

@@ -1,12 +1,15 @@
 """One training run, measured. `compare` and the benchmarks are loops over these."""
 
+import logging
 import time
 from dataclasses import dataclass
+from functools import cache
 from statistics import median
 
 import torch
 
-from inverter.data import Reading, Table
+from inverter.data import Reading, Table, read_table
+from inverter.data.synthetic import two_groups
 from inverter.data.windows import Windows
 from inverter.errors import InverterError, option
 from inverter.forecast.prediction import predict
@@ -16,6 +19,7 @@ from inverter.seeding import seeded
 from inverter.speed.measure import peak_bytes, repeat
 from inverter.training import Fitted, Training, calibrate, initialise, prepare, score, train
 from inverter.training.choices import Outline
+from inverter.training.progress import Steps
 from inverter.training.sampler import Sampler, suit_layer
 
 TIMING_SECONDS = 0.1
@@ -37,6 +41,7 @@ class Trial:
         if not fitted.span.split.test:
             raise InverterError(f"There is no test part to compare on. Give another {option('Training.split')}.")
         fitted = initialise(fitted, windows)
+        _warm_up(training.accelerator)
         begun, cpu_begun = time.perf_counter(), time.process_time()
         fitted = train(fitted, windows)
         seconds = time.perf_counter() - begun, time.process_time() - cpu_begun
@@ -68,6 +73,15 @@ class Trial:
             held = peak_bytes(lambda: network.train()(batch).nansum().backward(), network.device)
         network.eval().zero_grad()
         return held
+
+
+@cache
+def _warm_up(accelerator: str) -> None:
+    """A process's first training loads much of torch, which must not count against whichever layer comes first."""
+    start, training = Outline("full", 2, 4), Training(epochs=1, prior=False, accelerator=accelerator, progress=False)
+    with Steps().quietly(logging.ERROR):
+        fitted, windows = prepare(start, read_table(two_groups(40)), training)
+        train(initialise(fitted, windows), windows)
 
 
 def require_one_device(training: Training) -> Training:

@@ -43,7 +43,7 @@ Out = Annotated[
 ]
 Plot = Annotated[Path | None, Parameter(help="A picture to draw: PNG, SVG or PDF.")]
 PlotColumns = Annotated[
-    tuple[str, ...], Parameter(help="A column, a series or an id to draw. By default the first few, or the largest.")
+    tuple[str, ...], Parameter(help="Columns, series or ids to draw, between commas. By default, a few.")
 ]
 Levels = Annotated[
     list[float] | None, Parameter(help="Add intervals with these coverages, in percent.", consume_multiple=True)

@@ -85,7 +85,10 @@ def forecast(
             log.info(line)
     else:
         if (lookback, architecture, replace(training, accelerator="auto")) != (None, None, DEFAULT_RECIPE):
-            raise InverterError(f"{model} is fitted already. Leave out the flags for the model and its training.")
+            raise InverterError(
+                f"{model} is fitted already, if it is the model and {data} the table. Leave out the flags for the "
+                "model and its training. Several names for one flag go between commas."
+            )
         forecaster = open_model(model, attention, call).to(training.accelerator)
         table = forecaster.read(data, reading)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,14 @@ class Lines(NamedTuple):
     numbers: pd.Index  # of the input's rows
     positions: np.ndarray  # (rows, series): among those, or -1
     series: list[str]
+
+
+class OwnTime(NamedTuple):
+    """The earliest time, as a cell of the input and as it was read. A file's whole dates count as timestamps."""
+
+    name: str
+    cell: Any
+    time: Any
 
 
 class Source(NamedTuple):
@@ -55,7 +63,7 @@ class Table:
         spacing: The step of a time column that holds numbers and not dates.
         keys: By name, the series and the measure of each variate of a long table.
         ids: The id columns of a long table, with a row for each series.
-        counter: The name and the first number of a time column that holds no dates.
+        own_time: How the input's time column is written, if it has just one.
         labels: By measure, the labels of each text column that was kept. Its values are places among them.
         with_outliers: The table as it was read, if codes or wild readings have been taken out of this one.
         offsets: Each row's own offset from UTC, if the input writes several.
@@ -75,7 +83,7 @@ class Table:
     spacing: float | None = None
     keys: Mapping[str, ColumnKey] = field(default_factory=dict)
     ids: pd.DataFrame | None = field(default=None, repr=False)
-    counter: tuple[str, float] | None = None
+    own_time: OwnTime | None = field(default=None, repr=False)
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     with_outliers: "Table | None" = field(default=None, repr=False)
     offsets: pd.TimedeltaIndex | None = field(default=None, repr=False)

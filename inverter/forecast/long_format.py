@@ -1,18 +1,21 @@
 """Results with a row for each series and time, under the user's own id and time columns."""
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 
 import numpy as np
 import pandas as pd
 
 from inverter.data import Table
 
+ISO_FORMS = ("%Y", "%Y%m", "%Y%m%d", "%Y-%m", "%Y-%m-%d", *(f"%Y-%m-%d{t}%H:%M{s}" for t in " T" for s in ("", ":%S")))
+
 
 def long_frame(table: Table, names: Sequence[str], columns: Mapping[str, pd.Index | np.ndarray]) -> pd.DataFrame:
     """The ids of the variates `names`, one a row, and then `columns`. Of those, "time" gets the table's own name."""
     ours = {key: own_times(table, values) if key in ("cutoff", "time") else values for key, values in columns.items()}
     ids = id_columns(table, names)
-    time_name = table.time_name if table.counter is None else table.counter[0]
+    time_name = table.time_name if table.own_time is None else table.own_time.name
     labels = [*ids.columns, *(time_name if key == "time" else key for key in columns)]
     frame = pd.concat([ids, pd.DataFrame(ours)], axis=1)
     is_users = [True] * ids.shape[1] + [key == "time" for key in columns]
@@ -35,11 +38,24 @@ def id_columns(table: Table, names: Sequence[str]) -> pd.DataFrame:
 
 
 def own_times(table: Table, times: pd.Index | np.ndarray) -> pd.Index | np.ndarray:
-    """Row numbers become the numbers of the table's own time column, if it has one without dates."""
-    if table.counter is None:
+    """In the type of the table's own time column, so that the two can be joined."""
+    if table.own_time is None:
         return times
-    numbers = (table.counter[1] + np.asarray(times) * (table.spacing or 1)).round(9)
-    return numbers if (numbers % 1).any() else numbers.astype(np.int64)
+    _, cell, first = table.own_time
+    if not isinstance(times, pd.DatetimeIndex):  # row numbers
+        numbers = (first + np.asarray(times) * (table.spacing or 1)).round(9)
+        return numbers if (numbers % 1).any() else numbers.astype(np.int64)
+    if isinstance(cell, pd.Timestamp):
+        return times.as_unit(cell.unit)
+    if isinstance(cell, pd.Period):
+        return times.to_period(cell.freqstr)
+    if type(cell) is date:
+        return times.date
+    form = next((form for form in ISO_FORMS if first.strftime(form) == str(cell)), None)
+    if form is None:
+        return times
+    text = times.unique().strftime(form)[times.factorize()[0]]
+    return text.astype(getattr(cell, "dtype", np.int64)) if str(cell).isdigit() else text
 
 
 def as_long(wide: pd.DataFrame, table: Table, endings: Sequence[str]) -> pd.DataFrame:

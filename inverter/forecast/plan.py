@@ -18,8 +18,7 @@ def forecast_origin(windows: Windows) -> int:
     has_plan = windows.schema.known or windows.schema.dropped
     origin = _origin_of_plan(windows) if has_plan else windows.rows - windows.table.empty_tail
     _check_lookback(windows, origin)
-    if windows.schema.known:
-        _check_plan(windows, origin)
+    check_plan(windows, origin)
     return origin
 
 
@@ -32,8 +31,10 @@ def _origin_of_plan(windows: Windows) -> int:
     return origin
 
 
-def _check_plan(windows: Windows, origin: int) -> None:
+def check_plan(windows: Windows, origin: int) -> None:
     """Name the future values that are missing, and refuse a forecast for which a covariate has none at all."""
+    if not windows.schema.known:
+        return
     schema, steps = windows.schema, slice(origin, origin + windows.horizon)
     history = windows.series[:, max(origin - windows.lookback, 0) : origin]
     is_forecast = windows.is_target & ~history.isnan().all(dim=1)

@@ -10,6 +10,9 @@ import torch
 from inverter.adapt import Attention
 from inverter.backtesting.cutoffs import origin_in
 from inverter.data import Reading, Table, read_table
+from inverter.data.names import quoted
+from inverter.errors import InverterError
+from inverter.forecast.plan import check_plan
 from inverter.forecast.prediction import Uncertainty, forecast_frame, predict
 from inverter.forecaster import Forecaster, fit
 from inverter.training import Training
@@ -85,13 +88,18 @@ class InverterForecaster(BaseForecaster):
     def _with_covariates(self, X: pd.DataFrame | None) -> pd.DataFrame | None:
         if X is None or self._covariates is None:
             return self._covariates
-        return pd.concat([self._covariates.drop(X.index, errors="ignore"), X])
+        if lacking := [str(name) for name in self._covariates if name not in X]:
+            raise InverterError(f"X lacks {quoted(lacking)}, which it had in fit.")
+        return pd.concat([self._covariates.drop(X.index, errors="ignore"), X[self._covariates.columns]])
 
     def _table(self, X: pd.DataFrame | None, steps_ahead: int) -> Table:
         """sktime's labels may be anything, so the columns are named by their places, and no guess is made of them."""
         y = self._history.loc[: self.cutoff[0]]
-        ahead = ForecastingHorizon(np.arange(1, steps_ahead + 1)).to_absolute_index(self.cutoff)
-        times = y.index.append(ahead) if steps_ahead else y.index
+        times, is_dated = y.index, isinstance(y.index, pd.DatetimeIndex | pd.PeriodIndex)
+        if not is_dated:
+            times = pd.RangeIndex(times[0], times[-1] + steps_ahead + 1)
+        elif steps_ahead:
+            times = times.append(ForecastingHorizon(np.arange(1, steps_ahead + 1)).to_absolute_index(self.cutoff))
         parts = {"y": y} if X is None else {"y": y, "x": X}
         frame = pd.DataFrame(
             {
@@ -100,22 +108,23 @@ class InverterForecaster(BaseForecaster):
                 for at in range(part.shape[1])
             }
         )
-        frame = frame if isinstance(times, pd.DatetimeIndex | pd.PeriodIndex) else frame.reset_index(drop=True)
+        frame = frame if is_dated else frame.reset_index(drop=True)
         reading = Reading(keep=tuple(frame.columns), id=("none",), gaps="missing", outliers="keep")
         return read_table(frame.rename_axis(None), reading)
 
     def _forecast(self, fh: ForecastingHorizon, X: pd.DataFrame | None, quantiles: list[float]) -> pd.DataFrame:
         """The means, and then each column's quantiles."""
         fitted, shown = self.forecaster_.fitted, Uncertainty.of(None, np.clip(quantiles, 0.0005, 0.9995).tolist())
-        horizon = fitted.network.horizon
+        horizon, steps = fitted.network.horizon, fh.to_relative(self.cutoff).to_numpy()
         table = self._table(self._with_covariates(X), horizon)
         windows = self.forecaster_.match(table)
         start = len(table.values) - horizon
         origin = origin_in(windows, start)
+        check_plan(replace(windows, horizon=int(steps.max())), origin)
         batch = windows.to(fitted.network.device).batch(torch.tensor([origin]))
         prediction = predict(fitted.network, fitted.intervals, windows, batch, shown.quantiles)
         frame = forecast_frame(prediction, windows, origin, shown, horizon).reindex(table.index(start, start + horizon))
-        return frame.iloc[fh.to_relative(self.cutoff).to_numpy() - 1].set_axis(fh.to_absolute_index(self.cutoff))
+        return frame.iloc[steps - 1].set_axis(fh.to_absolute_index(self.cutoff))
 
     @classmethod
     def get_test_params(cls, parameter_set: str = "default") -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from inverter.data import Table
 from inverter.files import PathLike
 from inverter.plots.canvas import canvas, time_axis
 from inverter.plots.choice import choose_columns
-from inverter.plots.panels import draw_history, finish, grid_of, rows_for_season, with_breaks
+from inverter.plots.panels import draw_band, draw_history, finish, grid_of, rows_for_season, with_breaks
 
 USUAL_PANELS = 8
 MOST_MARKED = 30  # cut-offs
@@ -46,6 +46,7 @@ def plot_backtest(
         for place, name in enumerate(names, start=1):
             axes = figure.add_subplot(down, across, place)
             draw_history(axes, table, name, rows, "actual")
+            axes.set_xlim(*table.index(rows.start, rows.stop + 1)[[0, -1]])  # also for a series that began or ended
             _draw_forecasts(axes, table, [each for each in curves if name in each.mean], name, level)
             time_axis(axes)
         finish(figure, axes, title)
@@ -53,14 +54,12 @@ def plot_backtest(
 
 
 def _draw_forecasts(axes: Axes, table: Table, curves: Sequence[Curves], name: str, level: float) -> None:
+    times = pd.concat([each.mean[name] for each in curves]).index
+    shade = 0.2 * (times.nunique() / len(times)) ** 0.75  # overlapping bands add up
     for number, (cutoff, *frames) in enumerate(curves):
         mean, low, high = (with_breaks(frame[[name]], table)[name] for frame in frames)
         hidden = "_" * (number > 0)  # from the legend
         axes.plot(mean, ".-", color="C0", linewidth=1.2, markersize=3, label=f"{hidden}forecast")
-        shade = {"color": "C0", "alpha": 0.2, "label": f"{hidden}{level:g}% interval"}
-        if len(mean) > 1:
-            axes.fill_between(mean.index, low, high, linewidth=0, **shade)  # type: ignore[arg-type]
-        else:
-            axes.vlines(mean.index, low, high, linewidth=5, **shade)  # type: ignore[arg-type]
+        draw_band(axes, low, high, color="C0", alpha=shade, label=f"{hidden}{level:g}% interval")
         if len(curves) <= MOST_MARKED:
             axes.axvline(cutoff, color="0.6", linestyle=":", linewidth=0.8, label=f"{hidden}cut-off")

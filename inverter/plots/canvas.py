@@ -91,6 +91,19 @@ def label(name: str, most: int = 28) -> str:
     return name if len(name) <= most else f"{name[: most // 2]}…{name[-(most - most // 2 - 1) :]}"
 
 
+class _Dates(dates.ConciseDateFormatter):
+    def __init__(self, locator: dates.DateLocator, tz: Any) -> None:
+        super().__init__(locator, tz=tz)
+        self._zone = tz
+
+    def get_offset(self) -> str:
+        """The days that are shown. matplotlib names the last tick's month, which misleads across a month's end."""
+        if not super().get_offset() or self.axis is None:
+            return ""
+        days = (f"{dates.num2date(edge, self._zone):%Y-%m-%d}" for edge in self.axis.get_data_interval())
+        return " to ".join(dict.fromkeys(days))
+
+
 def time_axis(axes: Axes) -> None:
     """Short tick labels, if the x axis shows dates. Call it after plotting."""
     locator = axes.xaxis.get_major_locator()
@@ -98,4 +111,4 @@ def time_axis(axes: Axes) -> None:
         zone = getattr(locator, "tz", None)
         locator = dates.AutoDateLocator(tz=zone, minticks=3, maxticks=7)
         axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))
+        axes.xaxis.set_major_formatter(_Dates(locator, tz=zone))

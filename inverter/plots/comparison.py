@@ -15,7 +15,9 @@ NEAR = 1.5  # times the worst attention's error; a baseline that is further off 
 
 
 def plot_comparison(table: pd.DataFrame, baselines: pd.Series, path: PathLike | None) -> Figure:
-    """`table` is a Comparison's, without the failures, and `baselines` has their MSEs."""
+    """`table` is a Comparison's, and `baselines` has their MSEs."""
+    failed = ", ".join(label(name) for name in table.loc[table["failure"].notna(), "attention"])
+    table = table[table["failure"].isna()]
     best_baseline, its_error = str(baselines.idxmin()), baselines.min()
     is_near = its_error < NEAR * table["mse"].max()
     with canvas(path, (10, 4.4)) as figure:
@@ -32,6 +34,6 @@ def plot_comparison(table: pd.DataFrame, baselines: pd.Series, path: PathLike | 
             axes.set(xlabel=unit, xlim=(0, 1.1 * table[column].max()))
         panels[0].set_ylabel("test MSE, with its standard deviation over the seeds")
         far = "" if is_near else f". The best baseline, {best_baseline}, has {its_error:.3g}"
-        figure.suptitle(f"Lower and further left is better{far}")
+        figure.suptitle(f"Lower and further left is better{far}" + (f"\nFailed: {failed}" if failed else ""))
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return figure

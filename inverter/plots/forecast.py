@@ -16,7 +16,7 @@ from inverter.files import PathLike
 from inverter.forecast.prediction import Uncertainty, band_names, quantile_name
 from inverter.plots.canvas import canvas, label, time_axis
 from inverter.plots.choice import choose_columns
-from inverter.plots.panels import draw_history, finish, grid_of, rows_for_season, with_breaks
+from inverter.plots.panels import draw_band, draw_history, finish, grid_of, rows_for_season, with_breaks
 
 USUAL_PANELS, WITH_COVARIATES = 12, 6
 MOST_COVARIATES, BESIDE_OTHERS = 8, 3  # under a lone column, and under each of several
@@ -43,6 +43,7 @@ def plot_forecast(
     most = MOST_COVARIATES if len(names) == 1 else BESIDE_OTHERS
     covariates = {name: _covariates_of(windows, name)[:most] for name in names}
     heights = [PANEL * (1.6 if len(names) == 1 else 1)] + [STRIP] * max(map(len, covariates.values()))
+    dot = 2 if len(forecast) > 12 else 5
     down, across = grid_of(len(names))
 
     with canvas(path, (11, 0.8 + sum(heights) * down)) as figure:
@@ -51,7 +52,7 @@ def plot_forecast(
             row, column = place // across * len(heights), place % across
             lowest = axes = figure.add_subplot(grid[row, column])
             draw_history(axes, table, name, past, "history")
-            axes.plot(forecast.index, forecast[name], ".-", color="C0", markersize=2, label="forecast")
+            axes.plot(forecast.index, forecast[name], ".-", color="C0", markersize=dot, label="forecast")
             _draw_uncertainty(axes, forecast, name, around)
             for below, covariate in enumerate(covariates[name], start=1):
                 lowest.tick_params(labelbottom=False)
@@ -59,6 +60,8 @@ def plot_forecast(
                 lowest = figure.add_subplot(grid[row + below, column], sharex=axes)
                 _draw_covariate(lowest, table, covariate, slice(past.start, ahead.stop), ahead)
             time_axis(lowest)
+        if any(covariates.values()):
+            axes.plot([], [], color="C2", linewidth=1, label="known ahead")
         finish(figure, axes, title)
     return figure
 
@@ -102,7 +105,7 @@ def _draw_uncertainty(axes: Axes, forecast: pd.DataFrame, name: str, around: Unc
     for rank, level in enumerate(levels):
         low, high = (forecast[bound] for bound in band_names(name, level))
         shade = colormaps["Blues"](0.2 + 0.35 * rank / len(levels))
-        axes.fill_between(forecast.index, low, high, color=shade, linewidth=0, label=f"{level:g}% interval")
+        draw_band(axes, low, high, color=shade, label=f"{level:g}% interval")
     for quantile, dashes in zip(around.quantiles, cycle(DASHES)):
         values = forecast[quantile_name(name, quantile)]
         axes.plot(forecast.index, values, dashes, color="C1", linewidth=1, label=f"{quantile:g} quantile")

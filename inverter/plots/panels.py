@@ -1,6 +1,7 @@
 """What the pictures of forecasts share: how much history to show, and in what grid."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -34,8 +35,25 @@ def with_breaks(forecast: pd.DataFrame, table: Table) -> pd.DataFrame:
 def draw_history(axes: Axes, table: Table, name: str, rows: slice, legend: str) -> None:
     values = table.values[rows, table.names.index(name)]
     # Markers keep a value between two gaps visible.
-    axes.plot(table.index(rows.start, rows.stop), values, ".-", color="0.35", linewidth=1, markersize=2, label=legend)
+    axes.plot(
+        table.index(rows.start, rows.stop),
+        values,
+        ".-",
+        color="0.35",
+        linewidth=1,
+        markersize=2,
+        label=legend,
+        zorder=3,
+    )
     axes.set_title(label(name, 60), loc="left")
+
+
+def draw_band(axes: Axes, low: pd.Series, high: pd.Series, **style: Any) -> None:
+    """Of a single step, a bar."""
+    if len(low) > 1:
+        axes.fill_between(low.index, low, high, linewidth=0, **style)
+    else:
+        axes.vlines(low.index, low, high, linewidth=7, zorder=1, **style)
 
 
 def finish(figure: Figure, axes: Axes, title: str) -> None:

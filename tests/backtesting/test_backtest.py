@@ -175,3 +175,12 @@ def test_a_backtest_that_cannot_be_made_is_refused(arguments, message):
 def test_a_model_that_has_seen_the_data_is_refused(forecaster):
     with pytest.raises(InverterError, match="has seen its data"):
         backtest(forecaster, waves())
+
+
+def test_a_series_of_order_lines_begins_with_its_first_row():
+    days = pd.date_range("2024-01-01", periods=60)
+    lines = pd.DataFrame({"day": days.repeat(2), "sku": ["a", "b"] * 60, "units": np.arange(120) % 3})
+    lines, late = lines[lines["units"] > 0], pd.DataFrame({"day": days[-2:], "sku": "new", "units": 1})
+    settings = {"horizon": 5, "windows": 2, "training": UNTRAINED, "reading": Reading(gaps="zero")}
+    without, beside = (backtest("auto", each, **settings).forecasts for each in (lines, pd.concat([lines, late])))
+    assert_frame_equal(without, beside)

@@ -57,13 +57,14 @@ def test_a_layer_that_fails_is_a_row_with_its_reason(result):
     assert len(result.plot().axes[0].containers) == 3
 
 
-@pytest.mark.slow
 def test_a_real_gain_is_told_from_chance():
     noise = np.random.default_rng(0).normal(size=2004)
     data = pd.DataFrame({"leader": noise[4:], "follower": noise[:-4]})
     training = Training(epochs=6, target="follower", learning_rate=5e-3)
     layers = {"one": "full", "twin": "naive"}
-    table = compare(layers, data, horizon=4, lookback=8, dim=32, training=training).table.set_index("attention")
+    result = compare(layers, data, horizon=4, lookback=8, dim=32, training=training)
+    table = result.table.set_index("attention")
+    assert "Better than none by more than chance" in result.verdict
     assert table.loc[["one", "twin"], "vs_none"].tolist() == ["better", "better"]
     assert table["vs_best"].iloc[1] == "within chance"
 
@@ -105,6 +106,7 @@ def test_an_interrupt_keeps_the_finished_runs(run, monkeypatch):
     [
         ([], {}, "Name an attention"),
         ("full", {}, "takes a list"),
+        (["full", "ful"], {}, "got 'ful'"),
         (["full"], {"seeds": 0}, "seeds must be"),
         (["full"], {"depth": 0}, "depth must be"),
         (["full"], {"training": Training(epochs=0)}, "Without training"),

@@ -95,3 +95,35 @@ def test_scores_and_reports_display_as_tables_with_names_as_text():
     shown = quick_fit(waves().rename(columns={"load": "<script>"}), epochs=0).scores._repr_html_()
     assert "<table>" in shown and "&lt;script&gt;" in shown and "<script>" not in shown
     assert ">causality</td>" in check_attention(torch.nn.MultiheadAttention(8, 2), counts=[4])._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("step", "written"),
+    [
+        ("MS", lambda times: times.to_period()),
+        ("MS", lambda times: times.strftime("%Y-%m")),
+        ("YS", lambda times: times.year),
+        ("D", lambda times: times.date),
+        ("D", lambda times: times.strftime("%Y-%m-%d")),
+        ("D", lambda times: times.strftime("%Y%m%d").astype(int)),
+        ("h", lambda times: times.as_unit("ms").tz_localize("UTC")),
+    ],
+)
+def test_the_time_comes_back_in_its_own_type(step, written):
+    times = written(pd.date_range("1980-01-01", periods=40, freq=step))
+    data = pd.DataFrame({"date": times, "store": 7, "item": "tea", "units": 5.5 + np.arange(40) % 3})
+    rows = untrained(data[:37]).forecast(data[:37], long=True)
+    pd.testing.assert_frame_equal(
+        rows.drop(columns="forecast"), data[37:][["store", "item", "date"]].reset_index(drop=True)
+    )
+
+
+def test_an_index_that_counts_steps_is_the_time():
+    data = pd.DataFrame({"load": 5.5 + np.arange(40) % 3}, pd.RangeIndex(1000, 1040, name="t"))
+    assert untrained(data).forecast(data, long=True)[["series", "t"]].to_numpy().tolist()[-1] == ["load", 1042]
+
+
+def test_a_single_step_has_its_band(forecaster):
+    (axes,) = forecaster.plot(waves(), columns="load", horizon=1).axes
+    bounds = forecaster.forecast(waves(), horizon=1, level=80)[["load-lo-80", "load-hi-80"]]
+    assert axes.collections[0].get_segments()[0][:, 1].tolist() == bounds.iloc[0].tolist()

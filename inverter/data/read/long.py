@@ -39,6 +39,16 @@ def find_series(raw: RawTable, ticks: np.ndarray, numeric: Columns, text: list[s
     return series, pd.DataFrame(own, unique_names(zip(*spelt.values(), strict=True)))
 
 
+def with_fixed_ids(raw: RawTable, ids: pd.DataFrame, variates: Columns) -> pd.DataFrame | None:
+    """A table of one store still has that id, though it tells no rows apart."""
+    ids = ids if len(ids) else pd.DataFrame(index=[""])
+    for name in raw.frame.columns.difference([*raw.ids, *raw.time_columns, *variates]):
+        if is_named(name, ID_NAME) and raw.frame[name].nunique() == 1:
+            cells = raw.frame[name].iloc[[0] * len(ids)]
+            ids[name] = _typed(cells, as_text(cells), raw.is_file).array
+    return ids[raw.frame.columns.intersection(ids.columns)] if ids.shape[1] else None
+
+
 def _typed(cells: pd.Series, spelt: pd.Series, is_file: bool) -> pd.Series:
     """Ids as a frame has them, or as pandas reads them from a file, except that 007 stays text."""
     if is_file:

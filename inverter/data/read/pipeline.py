@@ -13,14 +13,14 @@ from inverter.data.read.dates import Written
 from inverter.data.read.fill import fill_grid
 from inverter.data.read.grid import place_numbers, place_times
 from inverter.data.read.inputs import open_input
-from inverter.data.read.long import find_series, refuse_undated_series
+from inverter.data.read.long import find_series, refuse_undated_series, with_fixed_ids
 from inverter.data.read.numbers import read_numbers
 from inverter.data.read.options import Reading
 from inverter.data.read.raw import Columns, RawTable
 from inverter.data.read.time_columns import find_time_columns
 from inverter.data.read.times import times_of_rows
 from inverter.data.steps import describe_step
-from inverter.data.table import ColumnKey, Lines, Table
+from inverter.data.table import ColumnKey, Lines, OwnTime, Table
 from inverter.errors import InverterError, log
 
 
@@ -116,12 +116,18 @@ def _on_grid(raw: RawTable, written: Written, numeric: Columns, text: list[str])
         source_rows=None if is_regrouped or np.array_equal(grid.rows, np.arange(len(values))) else grid.rows,
         spacing=grid.spacing,
         keys=keys,
-        ids=ids if labels else None,
-        counter=(raw.time_columns[0], float(ticks.min())) if grid.times is None and is_one_named else None,
+        ids=with_fixed_ids(raw, ids, variates),
+        own_time=_own_time(raw, written) if is_one_named else None,
         offsets=grid.offsets,
         empty_tail=int(is_filled[::-1].argmax()),
         lines=Lines(raw.row_word, raw.frame.index, sources, labels or [""]),
     )
+
+
+def _own_time(raw: RawTable, written: Written) -> OwnTime:
+    first = int(written.times.argmin())
+    cell, time = raw.frame[raw.time_columns[0]].iloc[first], written.times.iloc[first]
+    return OwnTime(raw.time_columns[0], time if raw.is_file and len(str(cell)) > len("20240131") else cell, time)
 
 
 def _report(table: Table, raw: RawTable) -> None:

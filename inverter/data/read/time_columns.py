@@ -50,7 +50,12 @@ def find_time_columns(raw: RawTable) -> list[str]:
             f"form. Spell out the form, as in {flag('time_format', '%d.%m.%Y %H:%M')}; or leave the column "
             f"out with {flag('drop', unread[0])} or {flag('time', 'none')}."
         )
-    return days
+    return days or [name for name in names[:1] if is_named(name, COUNTER_NAME) and _counts_evenly(frame[name])]
+
+
+def _counts_evenly(column: pd.Series) -> bool:
+    gaps = time_numbers(column).diff().iloc[1:].round(9)
+    return len(gaps) > 3 and gaps.nunique(dropna=False) == 1 and gaps.iloc[0] > 0
 
 
 def holds_dates(name: str, column: pd.Series, cells: list[str]) -> bool:
