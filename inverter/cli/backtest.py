@@ -5,8 +5,9 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import pandas as pd
 from cyclopts import Parameter
 
 from inverter.adapt import resolve_call
@@ -55,13 +56,7 @@ def backtest(
     asked = {"windows": windows, "stride": stride, "refit": refit, "level": level, "quantiles": quantile}
     with redirect_stdout(sys.stderr):  # what a layer prints is no part of the result
         result = run_backtest(start, table, training=training, reading=reading, **asked)  # type: ignore[arg-type]
-    _report(result, json, out)
-    if out is not None:
-        emit_table(result.forecasts, out, index=False)
-    if plot is not None:
-        result.plot(plot, columns=plot_columns)
-    if not result.is_complete:
-        sys.exit(INTERRUPTED)
+    _emit(result, result.forecasts, json, out, plot, columns=plot_columns)
 
 
 def compare(
@@ -93,16 +88,23 @@ def compare(
             reading=reading,
             **options,
         )
-    _report(result, json, out)
-    if out is not None:
-        emit_table(result.table, out, index=False)
-    if plot is not None:
-        result.plot(plot)
-    if not result.is_complete:
-        sys.exit(INTERRUPTED)
+    _emit(result, result.table, json, out, plot)
 
 
-def _report(result: Backtest | Comparison, as_json: bool, out: Path | None) -> None:
+def _emit(
+    result: Backtest | Comparison,
+    table: pd.DataFrame,
+    as_json: bool,
+    out: Path | None,
+    plot: Path | None,
+    **picture: Any,
+) -> None:
     carries_table = out is not None and (out == STANDARD_STREAM or is_stream(out))
     text = json_module.dumps(result.to_dict()) if as_json else printable(str(result))
     print(text, file=sys.stderr if carries_table else sys.stdout)
+    if out is not None:
+        emit_table(table, out, index=False)
+    if plot is not None:
+        result.plot(plot, **picture)
+    if not result.is_complete:
+        sys.exit(INTERRUPTED)

@@ -52,7 +52,7 @@ def with_fixed_ids(raw: RawTable, ids: pd.DataFrame, variates: Columns) -> pd.Da
 def _typed(cells: pd.Series, spelt: pd.Series, is_file: bool) -> pd.Series:
     """Ids as a frame has them, or as pandas reads them from a file, except that 007 stays text."""
     if is_file:
-        return spelt.astype(np.int64) if spelt.str.fullmatch(r"0|-?[1-9]\d{0,17}").all() else spelt.astype(str)
+        return spelt.astype(np.int64) if spelt.str.fullmatch(r"(?:0|-?[1-9]\d{0,17})").all() else spelt.astype(str)
     return cells if as_text(cells).equals(spelt) else spelt
 
 
