@@ -20,8 +20,9 @@ stage_wheels() {
     rm -rf build/wheels
     "$python" -m pip download --quiet --no-deps --only-binary=:all: --dest build/wheels \
         --python-version 3.12 --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
-        cyclopts attrs docstring-parser rich-rst openpyxl et-xmlfile xformers==0.0.35 nvidia-cuda-runtime-cu12 \
-        iTransformer beartype gateloop-transformer hyper-connections rotary-embedding-torch torch-einops-utils
+        cyclopts attrs docstring-parser rich-rst openpyxl et-xmlfile babel chardet xformers==0.0.35 \
+        nvidia-cuda-runtime-cu12 iTransformer beartype gateloop-transformer hyper-connections \
+        rotary-embedding-torch torch-einops-utils
 }
 
 stage_tests() {

@@ -154,7 +154,7 @@ def vocabulary() -> dict[str, int | str]:
                     words |= dict.fromkeys(_shortened(name, 2), "weekday")
                 for number, name in locale.months[context][width].items():
                     months |= dict.fromkeys(_shortened(name.split()[-1], 3) if name[0].isalpha() else (), number)
-                words |= {locale.day_periods["format"][width][half].lower(): half for half in ("am", "pm")}
+                words |= {locale.day_periods["format"][width].get(half, half).lower(): half for half in ("am", "pm")}
     return words | months | {"am": "am", "pm": "pm"}
 
 
