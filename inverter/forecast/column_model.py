@@ -30,6 +30,7 @@ from inverter.seeding import seeded
 from inverter_variants.precision import without_autocast
 
 SPREAD_FLOOR = 0.5  # in training standard deviations; a quiet lookback doesn't promise a quiet future
+ROWS_PER_TOKEN = 512  # a longer history counts as several tokens, so that a batch stays in the cache
 
 
 class Decomposition(NamedTuple):
@@ -78,10 +79,12 @@ class ColumnModel(nn.Module):
         self.correction: Correction | None = None
         self.to(model.head.weight.device)
 
-    def start_from(self, prior: Prior, seasons: tuple[float, ...], links: tuple[Link, ...]) -> "ColumnModel":
+    def start_from(
+        self, prior: Prior, seasons: tuple[float, ...], links: tuple[Link, ...], drifting: tuple[int, ...] = ()
+    ) -> "ColumnModel":
         """Add `prior` and a correction of it, of which nothing is used yet."""
         dim, ids = self.model.architecture.dim, len(self.identities)
-        self.starter = Starter(prior, seasons, self.horizon, self.is_target, links)
+        self.starter = Starter(prior, seasons, self.horizon, self.is_target, links, drifting)
         with seeded():
             self.correction = Correction(seasons, dim, self.horizon, ids, self.effects.sources.shape[1])
         return self.to(self.device)
@@ -134,7 +137,8 @@ class ColumnModel(nn.Module):
 
     def batches(self, windows: Windows, origins: range | Tensor) -> Iterator[Batch]:
         """The windows at `origins`, on this network's device, in batches of a size that suits it."""
-        return windows.to(self.device).batches(origins, self.count_tokens(windows))
+        weight = max(windows.lookback // ROWS_PER_TOKEN, 1) if self.starter else 1
+        return windows.to(self.device).batches(origins, weight * self.count_tokens(windows))
 
     @torch.no_grad()
     def extended(self, schema: Schema, effects: Effects | None = None) -> "ColumnModel":
@@ -144,7 +148,8 @@ class ColumnModel(nn.Module):
         for name in ("identities", "cycles", "has_cycle", "cycle_path", "covariate_embedding"):
             fill_corner(getattr(network, name), getattr(self, name))
         if self.starter is not None and self.correction is not None:
-            network.start_from(copy.deepcopy(self.starter.prior), self.starter.seasons, self.starter.leaders.links)
+            starter = self.starter
+            network.start_from(copy.deepcopy(starter.prior), starter.seasons, starter.leaders.links, starter.drifting)
             assert network.correction is not None
             network.correction.shares[:] = self.correction.shares[UNSEEN].cpu()
             learned = self.correction.state_dict()
@@ -169,13 +174,13 @@ class ColumnModel(nn.Module):
     def start(self, batch: Batch) -> Start:
         """The prior's forecast, with the effects and the leaders."""
         assert self.starter is not None
-        return self.starter(batch, self.effects(batch))
+        return self.starter(batch, self.effects)
 
     def prior_alone(self, batch: Batch, start: Start) -> Tensor:
         """The prior's mean without them."""
-        assert self.starter is not None
+        assert self.starter is not None and batch.floor is not None
         if self.effects.features or self.effects.patterns or self.starter.leaders.links:
-            start = self.starter.alone(batch.history, batch)
+            start = self.starter.alone(batch.history, batch.ids, batch.floor)
         return start.outlook.mean
 
     def candidates(self, batch: Batch, identity_ids: Tensor | None = None, start: Start | None = None) -> Candidates:

@@ -155,12 +155,14 @@ class Effects(nn.Module):
         patterns = tuple(dict.fromkeys([*self.patterns, *patterns]))
         return Effects(schema, features, patterns).learn(self.tables())
 
-    def forward(self, batch: Batch) -> Effect:
-        """The effects on the batch's variates, at each step of its covariates and its clock."""
+    def forward(self, batch: Batch, dates_only: Tensor | None = None) -> Effect:
+        """The effects at each step of the batch's covariates and clock. `dates_only` is a mask over its variates."""
         dtype = widen(batch.history[:, :0]).dtype
         added = log_factor = None
         with without_autocast(batch.history):
             for source, effect in self._by_source(batch, dtype).items():
+                if source == COVARIATES and dates_only is not None:
+                    effect = effect * ~dates_only
                 if self.scales:
                     is_proportional = self.is_proportional[batch.ids, source]
                     log_factor = _plus(log_factor, effect * is_proportional)
@@ -169,6 +171,18 @@ class Effects(nn.Module):
         if log_factor is None:
             return Effect(added)
         return Effect(added, log_factor.clamp(*LOG_FACTORS).exp() - 1, self.zero[batch.ids].to(dtype))
+
+    def by_role(self, batch: Batch) -> Tensor:
+        """(batch, variates, roles, time): what each covariate adds, or the logarithm of its factor."""
+        assert batch.covariates is not None
+        given, filled = _with_blank(batch.covariates.float().mT), _with_blank(fill_gaps(batch.covariates.float()))
+        roles = F.one_hot(torch.tensor([feature.role for feature in self.features]), self.sources.shape[1]).T
+        weights = self.weights[batch.ids, None].float() * roles.to(filled)
+        effect = weights[..., self.shared] @ self._shared_features(given, filled, batch.clock)[:, None]
+        for number in self.own:
+            values = self._own_feature(self.features[number], given, filled, batch.ids)
+            effect = effect + weights[..., number, None] * values[:, :, None]
+        return effect
 
     def own_covariates(self, batch: Batch) -> Tensor:
         """(batch, variates, time, roles): each variate's own covariates, standardised and with their gaps filled.

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from inverter.data.windows import Batch
-from inverter.forecast.effects import Effect
+from inverter.forecast.drift import Drift, lag_of_changes, measure_drift
+from inverter.forecast.effects import COVARIATES, Effects
 from inverter.forecast.leaders import Leaders, Link
 from inverter.prior.network import DIM, Prior
 from inverter.prior.outlook import Outlook
@@ -34,9 +35,16 @@ class Starter(nn.Module):
     """Nothing here is trained."""
 
     is_needed: Tensor  # by id: the targets and their leaders
+    drifts: Tensor  # by id
 
     def __init__(
-        self, prior: Prior, seasons: tuple[float, ...], horizon: int, is_target: Tensor, links: tuple[Link, ...]
+        self,
+        prior: Prior,
+        seasons: tuple[float, ...],
+        horizon: int,
+        is_target: Tensor,
+        links: tuple[Link, ...],
+        drifting: tuple[int, ...],
     ) -> None:
         super().__init__()
         self.prior, self.seasons, self.horizon = prior, seasons, horizon
@@ -44,30 +52,44 @@ class Starter(nn.Module):
         is_needed = is_target.clone()
         is_needed[[link.leader for link in links]] = True
         self.register_buffer("is_needed", is_needed, persistent=False)
+        self.drifting = drifting  # the ids of the columns whose covariates' effects are resized in each window
+        drifts = torch.zeros_like(is_target)
+        drifts[list(drifting)] = True
+        self.register_buffer("drifts", drifts, persistent=False)
 
-    def forward(self, batch: Batch, effect: Effect) -> Start:
-        history = effect.remove(batch.history)
+    def forward(self, batch: Batch, effects: Effects) -> Start:
+        assert batch.floor is not None
+        effect = effects(batch, self.drifts[batch.ids] if self.drifting else None)
+        history, floor = effect.remove(batch.history), batch.floor
+        drift = self._drift(history, batch, effects) if self.drifting else None
+        if drift is not None:
+            history, floor = drift.remove(history), floor.masked_fill(drift.applies, -torch.inf)
         if self.leaders.links:
             led = self.leaders(history, batch.ids)
-            rest, state = self.alone(led.remove(history), batch)
-            mean, median, lower, upper = led.restore(rest)
+            rest, state = self.alone(led.remove(history), batch.ids, floor)
+            rest = led.restore(rest)
         else:
-            (mean, median, lower, upper), state = self.alone(history, batch)
+            rest, state = self.alone(history, batch.ids, floor)
+        mean, median, lower, upper = rest if drift is None else drift.restore(rest)
         if effect.gain is not None:
             lower, upper = (width * (1 + effect.gain[:, -self.horizon :]) for width in (lower, upper))
         return Start(Outlook(effect.restore(mean), effect.restore(median), lower, upper), state)
 
-    def alone(self, history: Tensor, batch: Batch) -> Start:
+    def _drift(self, history: Tensor, batch: Batch, effects: Effects) -> Drift:
+        zero = effects.zero.masked_fill(~effects.is_proportional[:, COVARIATES], torch.nan)[batch.ids]
+        lag = lag_of_changes(self.seasons, self.horizon)
+        return measure_drift(history, effects.by_role(batch), zero.to(history.dtype), self.drifts[batch.ids], lag)
+
+    def alone(self, history: Tensor, ids: Tensor, floor: Tensor) -> Start:
         """The prior and nothing else, on a (batch, time, variates) history."""
-        assert batch.floor is not None
         windows, _, variates = history.shape
-        is_below = (history < batch.floor - ROUNDING).any(dim=1)  # as a rest may be
-        series, floors = history.transpose(0, 1).flatten(1), torch.where(is_below, -torch.inf, batch.floor).flatten()
+        is_below = (history < floor - ROUNDING).any(dim=1)  # as a rest may be
+        series, floors = history.transpose(0, 1).flatten(1), torch.where(is_below, -torch.inf, floor).flatten()
         steps = torch.arange(1, self.horizon + 1, device=series.device)
         if series.device.type != "cpu" or torch.compiler.is_exporting():
             outlook, state = self.prior(series, floors, self.seasons, steps)
         else:
-            outlook, state = self._in_pieces(series, floors, steps, self.is_needed[batch.ids].repeat(windows))
+            outlook, state = self._in_pieces(series, floors, steps, self.is_needed[ids].repeat(windows))
         parts = (part.reshape(self.horizon, windows, variates).transpose(0, 1) for part in outlook)
         return Start(Outlook(*parts), state.reshape(windows, variates, DIM))
 

@@ -20,6 +20,7 @@ from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals
 from inverter.forecast.leaders import Link
 from inverter.forecast.scores import Errors, Scores
+from inverter.forecast.start import Starter
 from inverter.model import InvertedModel
 from inverter.prior.network import frozen
 from inverter.relations.anomalies.calibration import Detector
@@ -91,7 +92,7 @@ def to_contents(fitted: Fitted) -> Contents:
         "calendar": network.calendar and _write_calendar(network.calendar),
         "seasons": fitted.seasons,
         "context": fitted.context,
-        "prior": network.starter and {"links": [_pick(link, LINK) for link in network.starter.leaders.links]},
+        "prior": network.starter and _write_start(network.starter),
         "effects": write_effects(network.effects),
         "span": _write_span(fitted.span),
         "reading": _pick(fitted.reading, READING),
@@ -152,7 +153,7 @@ def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
         getattr(network, name).copy_(tensors[key])
     if metadata["prior"]:
         links = tuple(Link(*(saved[key] for key in LINK)) for saved in metadata["prior"]["links"])
-        network.start_from(frozen(contents.under("prior.")), seasons, links)
+        network.start_from(frozen(contents.under("prior.")), seasons, links, tuple(metadata["prior"]["drifting"]))
         assert network.correction is not None
         network.correction.load_state_dict(contents.under("correction."))
     return Fitted(
@@ -179,6 +180,10 @@ def _pick(settings: object, keys: tuple[str, ...]) -> Json:
 def _write_training(training: Training) -> Json:
     split = training.split if isinstance(training.split, str | None) else parse_split(training.split)
     return _pick(training, TRAINING) | {"split": split, "accelerator": str(training.accelerator)}
+
+
+def _write_start(starter: Starter) -> Json:
+    return {"links": [_pick(link, LINK) for link in starter.leaders.links], "drifting": starter.drifting}
 
 
 def _write_calendar(calendar: Calendar) -> Json:

@@ -21,6 +21,7 @@ from inverter.model import InvertedModel
 from inverter.prior.network import pretrained
 from inverter.prior.summary import CONTEXT
 from inverter.training.choices import WIDE, Outline, choose_epochs, choose_prior
+from inverter.training.drift import find_drifting
 from inverter.training.effects import with_effects
 from inverter.training.fitted import Fitted
 from inverter.training.initialisation import is_trained
@@ -82,7 +83,8 @@ def _prepare_first_fit(
         context = max(min(CONTEXT, len(table.values)), lookback)
     schema = Schema.empty().with_columns(table, split).with_roles(training.target, training.known)
     windows = Windows.of(table, schema, lookback, horizon, context)
-    windows, effects = with_effects(windows, _rows_for_effects(split, training), seasons, training.calendar)
+    rows = _rows_for_effects(split, training)
+    windows, effects = with_effects(windows, rows, seasons, training.calendar)
     schema = windows.schema
 
     model = copy.deepcopy(model).cpu()  # `initialise` works in float64, which not every device has
@@ -96,7 +98,9 @@ def _prepare_first_fit(
     network = ColumnModel(model, schema, calendar=None, effects=effects).eval()
     if training.prior:
         links = find_links(effects.removed_from(windows), split.train, seasons)
-        network.start_from(pretrained(), seasons, links).eval()
+        prior = pretrained()
+        drifting = find_drifting(network.start_from(prior, seasons, links), windows, rows)
+        network.start_from(prior, seasons, links, drifting).eval()
     if network.order == "auto":  # the guard sorts by identity, which would reshuffle the columns at every step
         network.set_order("given")
     return Fitted(network, schema, Span.of(windows, split), reading, training, __version__, seasons, context), windows

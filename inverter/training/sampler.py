@@ -72,7 +72,8 @@ class Sampler:
         self.pooled = max(round(share * self.batch_size), self.processes)
         ages = torch.arange(len(self.origins), 0, -1)
         size = min(size, epochs * self.steps * self.pooled)
-        self.pool = self.origins[torch.multinomial(1 / (ages + len(ages) / 4), size, generator=self.generator)]
+        drawn = torch.multinomial(1 / (ages + len(ages) / 4), size, generator=self.generator)
+        self.pool = self.origins[drawn.sort().values]  # the early windows have gaps to fill, and stay together
         return self.pool
 
     def epoch(self) -> Iterator[Draw]:

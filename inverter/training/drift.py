@@ -1,0 +1,53 @@
+"""Finding the targets that are forecast better when their covariates' effects are resized in each window."""
+
+import logging
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from inverter.data.names import quoted
+from inverter.data.windows import Windows
+from inverter.forecast.column_model import ColumnModel
+from inverter.forecast.correction import MOST_ROLES
+from inverter.forecast.drift import lag_of_changes
+from inverter.forecast.start import Starter
+
+log = logging.getLogger("inverter")
+
+FEWEST_ROWS, FEWEST_LAGS = 200, 8  # in a window
+TRIED_ROWS = 8192  # the newest
+FEWEST_WINDOWS, MOST_WINDOWS, MOST_TOKENS = 32, 256, 4096
+
+
+@torch.no_grad()
+def find_drifting(network: ColumnModel, windows: Windows, rows: int) -> tuple[int, ...]:
+    """Their ids, from a trial on the first `rows`. The fixed sizes were fitted to those too, which favours them."""
+    fixed = network.starter
+    assert fixed is not None
+    may_drift = network.effects.weights.any(dim=1)
+    may_drift[[id for link in fixed.leaders.links for id in (link.follower, link.leader)]] = False
+    ids = tuple(may_drift.nonzero()[:, 0].tolist())
+    shortest = max(FEWEST_ROWS, FEWEST_LAGS * lag_of_changes(fixed.seasons, windows.horizon))
+    origins = range(max(rows - TRIED_ROWS, shortest), rows - windows.horizon)
+    count = min(len(origins) // windows.horizon, MOST_WINDOWS, MOST_TOKENS // windows.variates)
+    if not ids or windows.lookback < shortest or count < FEWEST_WINDOWS or len(windows.schema.roles) > MOST_ROLES:
+        return ()
+
+    drifting = Starter(fixed.prior, fixed.seasons, fixed.horizon, network.is_target, fixed.leaders.links, ids)
+    windows, tried = replace(windows, end=rows), windows.sample(origins, count * windows.variates)
+    is_better = _errors(drifting, network, windows, tried) < _errors(fixed, network, windows, tried)
+    variates = (is_better & may_drift[windows.ids]).nonzero()[:, 0].tolist()
+    if variates:
+        names = quoted([windows.names[variate] for variate in variates])
+        log.info(f"Each forecast sizes the covariates' effects on {names} from the recent rows.")
+    return tuple(sorted(windows.ids[variates].tolist()))
+
+
+def _errors(starter: Starter, network: ColumnModel, windows: Windows, origins: Tensor) -> Tensor:
+    """(variates,): the median's absolute error."""
+    errors = []
+    for batch in windows.batches(origins):
+        median = starter(batch, network.effects).outlook.median.maximum(windows.floor)
+        errors.append((median - batch.target).abs().nansum(dim=(0, 1)))
+    return torch.stack(errors).sum(dim=0)
