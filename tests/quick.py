@@ -58,3 +58,12 @@ def quick_fit(data, attention="full", *, model=None, reading=None, **training):
     shape = {"lookback": LOOKBACK, "horizon": HORIZON, "dim": 16, "heads": 2, "depth": 1} | (model or {})
     settings = Training(**(QUICK | training))
     return fit(invert(attention, **shape), data, training=settings, reading=reading)
+
+
+def wind_farms(rows=2400):
+    """The wind lowers the price five times as much in the last half as in the first. Its effect on the draught stays."""
+    random = np.random.default_rng(0)
+    wind, load = random.normal(size=(2, rows))
+    price = 40 - np.where(np.arange(rows) < rows / 2, 1, 5) * wind + 2 * load + 0.3 * random.normal(size=rows)
+    columns = {"price": price, "draught": 3 * wind + 0.1 * random.normal(size=rows), "wind": wind, "load": load}
+    return pd.DataFrame(columns, pd.date_range("2025-01-01", periods=rows, freq="h"))

@@ -15,13 +15,14 @@ from inverter.prior.outlook import Outlook
 HIDDEN, STEP_HIDDEN = 64, 64
 CURVES = 3  # over the horizon: a constant, a fading start and a ramp
 MOST_ROLES = 16  # of known covariates; with more, they act through the effects and the attention alone
-DEPARTURES, CLOCK_WAVES = 6, 8
+DEPARTURES, PATH, CLOCK_WAVES = 6, 7, 8
+FIRST_GATE = -2.0  # the logit of the inverted model's first share, an eighth
 
 
 class Correction(nn.Module):
     """Mixes the prior's forecast with the inverted model's own, and shifts and widens the result, step by step.
 
-    It starts as their mean. `shares`, by id, and `reach` say how much of its result is used: see `Candidates`.
+    It starts near the prior. `shares`, by id, and `reach` say how much of its result is used: see `Candidates`.
     """
 
     shares: Tensor
@@ -45,7 +46,7 @@ class Correction(nn.Module):
         """`own` is the inverted model's forecast, and `covariates` is (batch, variates, lookback + horizon, roles)."""
         prior = start.outlook
         unit = ((prior.lower + prior.upper) / 2).float()
-        apart = (own - prior.median).float().nan_to_num()
+        apart = (own.detach() - prior.median).float().nan_to_num()  # `own` has its own loss, and must stand alone
         gap = _in_units(apart, unit).mT
 
         sizes = (torch.cat([gap, gap.abs()], dim=-1).unflatten(-1, (2, -1)) @ self.curves.T).flatten(2) / self.horizon
@@ -54,23 +55,30 @@ class Correction(nn.Module):
         gate, skew, lower, upper = smooth.mT.transpose(1, 2).unbind(dim=-1)
         shift = self.free_head(hidden).mT
         if self.by_step is not None and covariates is not None:
-            swing = _in_units((prior.median - prior.median.mean(dim=1, keepdim=True)).float().nan_to_num(), unit).mT
-            path = torch.stack([gap, swing, self.curves[2].expand_as(gap)], dim=-1)
             count = own.shape[0]
-            times = (
-                path.new_zeros(CLOCK_WAVES)
-                if batch.clock is None
-                else _time_of_week(batch.clock[:count, -self.horizon :])
-            )
-            path = torch.cat([path, times.expand(*gap.shape, -1)], dim=-1)
-            history = fill_gaps(batch.history[:count], batch.complete).float()[..., None]
-            more = self.by_step(hidden, path, departures(covariates.float(), history, unit.mT[..., None], self.seasons))
+            history = fill_gaps(batch.history[:count], batch.complete).float()
+            clock = None if batch.clock is None else batch.clock[:count, -self.horizon :]
+            path = self._path(prior.median.float().nan_to_num().mT, unit.mT, gap, history, clock)
+            changes = departures(covariates.float(), history[..., None], unit.mT[..., None], self.seasons)
+            more = self.by_step(hidden, path, changes)
             shift, lower, upper = torch.stack([shift, lower, upper]) + more.permute(3, 0, 2, 1)
 
-        of_own = (2 * gate).sigmoid()
+        of_own = (2 * gate + FIRST_GATE).sigmoid()
         median = prior.median + of_own * apart + unit * shift
-        mean = median + (1 - of_own) * (prior.mean - prior.median).nan_to_num() + unit * skew
+        # The squared error of a spike must not drag the median along.
+        mean = median.detach() + (1 - of_own) * (prior.mean - prior.median).nan_to_num() + unit * skew
         return Outlook(mean, median, prior.lower * lower.clamp(-6, 3).exp(), prior.upper * upper.clamp(-6, 3).exp())
+
+    def _path(self, median: Tensor, unit: Tensor, gap: Tensor, history: Tensor, clock: Tensor | None) -> Tensor:
+        """(batch, variates, horizon, PATH + CLOCK_WAVES): where and when each step of the prior's forecast lies."""
+        lookback, steps = history.shape[-1], torch.arange(self.horizon, device=history.device)
+        periods = [round(season) for season in self.seasons if round(season) <= lookback] or [1]
+        repeats = [history[..., lookback - period + steps % period] for period in (1, periods[0], periods[-1])]
+        apart = [_in_units(each - median, unit) for each in (median.mean(dim=-1, keepdim=True), *repeats)]
+        doubt = ((unit + 1e-6) / (unit.mean(dim=-1, keepdim=True) + 1e-6)).log().nan_to_num()
+        times = gap.new_zeros(CLOCK_WAVES) if clock is None else _time_of_week(clock)
+        path = torch.stack([gap, *apart, doubt, self.curves[2].expand_as(gap)], dim=-1)
+        return torch.cat([path, times.expand(*gap.shape, -1)], dim=-1)
 
 
 class ByStep(nn.Module):
@@ -80,7 +88,7 @@ class ByStep(nn.Module):
         super().__init__()
         # At zero, so that neither the order of the covariates nor a new one changes anything.
         self.of_covariates = nn.Parameter(torch.zeros(STEP_HIDDEN, roles * DEPARTURES))
-        self.of_path = nn.Linear(3 + CLOCK_WAVES, STEP_HIDDEN, bias=False)
+        self.of_path = nn.Linear(PATH + CLOCK_WAVES, STEP_HIDDEN, bias=False)
         self.of_window = nn.Linear(HIDDEN, STEP_HIDDEN)
         self.layers = nn.Sequential(
             nn.SiLU(), nn.Linear(STEP_HIDDEN, STEP_HIDDEN), nn.SiLU(), _at_zero(nn.Linear(STEP_HIDDEN, 3))

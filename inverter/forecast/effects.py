@@ -88,6 +88,7 @@ class Effects(nn.Module):
     is_proportional: Tensor  # (ids, 2): for covariates, and for dates
     zero: Tensor
     sources: Tensor
+    in_role: Tensor  # (roles, features)
     conversions: Tensor
     shared: Tensor
     shared_sources: Tensor
@@ -121,6 +122,7 @@ class Effects(nn.Module):
         derived = {
             "zero": torch.tensor([0, *(-schema.mean / schema.scale)]).float(),
             "sources": sources,
+            "in_role": torch.arange(len(schema.roles))[:, None] == torch.tensor([each.role for each in features]),
             "conversions": _conversions(schema),
             "shared": torch.tensor(shared, dtype=torch.int64),
             "shared_sources": sources[UNSEEN, [features[number].role for number in shared]],
@@ -176,8 +178,7 @@ class Effects(nn.Module):
         """(batch, variates, roles, time): what each covariate adds, or the logarithm of its factor."""
         assert batch.covariates is not None
         given, filled = _with_blank(batch.covariates.float().mT), _with_blank(fill_gaps(batch.covariates.float()))
-        roles = F.one_hot(torch.tensor([feature.role for feature in self.features]), self.sources.shape[1]).T
-        weights = self.weights[batch.ids, None].float() * roles.to(filled)
+        weights = self.weights[batch.ids, None].float() * self.in_role
         effect = weights[..., self.shared] @ self._shared_features(given, filled, batch.clock)[:, None]
         for number in self.own:
             values = self._own_feature(self.features[number], given, filled, batch.ids)

@@ -1,4 +1,4 @@
-"""The keys of a model file that hold the effects of covariates and dates. See keys.py."""
+"""The keys of a model file that hold the effects of covariates, dates and leaders. See keys.py."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ from torch import Tensor
 from inverter.data.dates import DatePattern
 from inverter.data.schema import Schema
 from inverter.forecast.effects import UNITS, Effects, Feature
+from inverter.forecast.leaders import Link
+from inverter.forecast.start import Starter
 
 # The key of each tensor, and its name in Effects.
 EFFECT_TENSORS = {
@@ -17,6 +19,7 @@ EFFECT_TENSORS = {
     "effects.weekday_gaps": "weekday_gaps",
     "effects.is_proportional": "is_proportional",
 }
+LINK = ("follower", "leader", "lag", "weight")
 
 
 def write_effects(effects: Effects) -> dict[str, Any]:
@@ -33,6 +36,16 @@ def read_effects(saved: dict[str, Any], tensors: dict[str, Tensor], schema: Sche
         raise ValueError("it states a covariate in a unit that there is not")
     patterns = tuple(DatePattern(rule=each["rule"], key=int(each["key"])) for each in saved["dates"])
     return Effects(schema, features, patterns).learn({name: tensors[key] for key, name in EFFECT_TENSORS.items()})
+
+
+def write_start(starter: Starter) -> dict[str, Any]:
+    links = [{key: getattr(link, key) for key in LINK} for link in starter.leaders.links]
+    return {"links": links, "drifting": starter.drifting}
+
+
+def read_start(saved: dict[str, Any]) -> tuple[tuple[Link, ...], tuple[int, ...]]:
+    """The links, and the ids of the columns whose effects drift."""
+    return tuple(Link(*(link[key] for key in LINK)) for link in saved["links"]), tuple(saved["drifting"])
 
 
 def _read_feature(saved: dict[str, Any]) -> Feature:

@@ -18,15 +18,13 @@ from inverter.data.table import ColumnKey
 from inverter.forecast.baselines import Baselines
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals
-from inverter.forecast.leaders import Link
 from inverter.forecast.scores import Errors, Scores
-from inverter.forecast.start import Starter
 from inverter.model import InvertedModel
 from inverter.prior.network import frozen
 from inverter.relations.anomalies.calibration import Detector
 from inverter.relations.anomalies.evidence import AttentionTerm, ErrorTerm, NormalState, RelationTerm
 from inverter.relations.anomalies.gaussian import Gaussian
-from inverter.storage.effect_keys import EFFECT_TENSORS, read_effects, write_effects
+from inverter.storage.effect_keys import EFFECT_TENSORS, read_effects, read_start, write_effects, write_start
 from inverter.training.fitted import Fitted, Validation
 from inverter.training.settings import Training
 
@@ -44,7 +42,6 @@ TRAINING = (
     *("variate_share", "identities", "calendar", "seed", "accelerator", "devices", "precision", "compile", "progress"),
     "prior",
 )
-LINK = ("follower", "leader", "lag", "weight")
 # The key of each tensor that is learned beside the inverted model's, and its name in a ColumnModel.
 COLUMN_TENSORS = {
     "columns.identities": "identities",
@@ -92,7 +89,7 @@ def to_contents(fitted: Fitted) -> Contents:
         "calendar": network.calendar and _write_calendar(network.calendar),
         "seasons": fitted.seasons,
         "context": fitted.context,
-        "prior": network.starter and _write_start(network.starter),
+        "prior": network.starter and write_start(network.starter),
         "effects": write_effects(network.effects),
         "span": _write_span(fitted.span),
         "reading": _pick(fitted.reading, READING),
@@ -152,8 +149,7 @@ def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
     for key, name in COLUMN_TENSORS.items():
         getattr(network, name).copy_(tensors[key])
     if metadata["prior"]:
-        links = tuple(Link(*(saved[key] for key in LINK)) for saved in metadata["prior"]["links"])
-        network.start_from(frozen(contents.under("prior.")), seasons, links, tuple(metadata["prior"]["drifting"]))
+        network.start_from(frozen(contents.under("prior.")), seasons, *read_start(metadata["prior"]))
         assert network.correction is not None
         network.correction.load_state_dict(contents.under("correction."))
     return Fitted(
@@ -180,10 +176,6 @@ def _pick(settings: object, keys: tuple[str, ...]) -> Json:
 def _write_training(training: Training) -> Json:
     split = training.split if isinstance(training.split, str | None) else parse_split(training.split)
     return _pick(training, TRAINING) | {"split": split, "accelerator": str(training.accelerator)}
-
-
-def _write_start(starter: Starter) -> Json:
-    return {"links": [_pick(link, LINK) for link in starter.leaders.links], "drifting": starter.drifting}
 
 
 def _write_calendar(calendar: Calendar) -> Json:

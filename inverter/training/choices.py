@@ -1,4 +1,4 @@
-"""The rules for whatever the user leaves open: the lookback, the attention, the prior and the epochs."""
+"""The rules for whatever the user leaves open: the lookback, the attention, the prior, and how long and fast to train."""
 
 import math
 from collections.abc import Mapping
@@ -10,11 +10,13 @@ from inverter.data import Table
 from inverter.data.split import ChosenSplit, Split
 from inverter.data.windows import Windows
 from inverter.errors import InverterError, option, require_count
+from inverter.forecast.column_model import ColumnModel
 from inverter.model import InvertedModel, invert
 from inverter.model.architecture import Architecture
 from inverter.seeding import building_device, seeded
 from inverter.training.fitted import Fitted
 from inverter.training.initialisation import is_trained
+from inverter.training.sampler import MAX_RATE
 from inverter.training.settings import Training
 
 AUTO = "auto"
@@ -22,6 +24,8 @@ WIDE = 2048  # variates, above which exact attention is most of a fit's time
 SHORTEST_LOOKBACK, LONGEST_LOOKBACK = 96, 336
 FEWEST_WINDOWS = 100  # over all targets; fewer would only be learned by heart
 FEWEST_EPOCHS, MOST_EPOCHS, ORIGINS_TO_SEE = 10, 30, 40_000
+PATIENCE = 3  # epochs without a new best
+PATIENT_STEPS = 60  # at the least, with the prior, whose good start hides a short epoch's progress
 
 
 @dataclass(frozen=True)
@@ -103,3 +107,14 @@ def choose_epochs(windows: Windows, split: Split) -> int:
     if not split.validation:  # nothing would stop a long run in time
         return FEWEST_EPOCHS
     return min(max(ORIGINS_TO_SEE // origins, FEWEST_EPOCHS), MOST_EPOCHS)
+
+
+def choose_patience(network: ColumnModel, steps_per_epoch: int) -> int:
+    """How many epochs in a row may fail to be the best."""
+    return PATIENCE if network.correction is None else max(PATIENCE, PATIENT_STEPS // steps_per_epoch)
+
+
+def choose_rate(network: ColumnModel, training: Training, usual: float) -> float:
+    """With a leader, the highest learning rate: at a lower one, the attention may not find it in time."""
+    has_leader = network.starter is not None and bool(network.starter.leaders.links)
+    return MAX_RATE if has_leader and training.learning_rate is None else usual

@@ -7,6 +7,8 @@ from inverter.data.windows import Batch
 from inverter.prior.outlook import Outlook
 from inverter.training.settings import Loss
 
+CALMEST = 0.3  # of the usual doubt, added to each window's so that a flat one can't outweigh the rest
+
 
 def total_loss(error: Tensor, kind: Loss) -> Tensor:
     """`error` is zero wherever nothing is scored."""
@@ -30,11 +32,21 @@ def own_loss(error: Tensor, kind: Loss, batch: Batch) -> Tensor:
     return total_loss(error * ~is_sparse, kind) + total_loss(error * is_sparse, "mse") * 2 / 3
 
 
-def outlook_loss(outlook: Outlook, target: Tensor, floor: Tensor, scored: Tensor) -> Tensor:
+def doubt_of(prior: Outlook) -> Tensor:
+    """(batch, 1, variates): the mean width of the prior's band, and zero where it made no forecast."""
+    return (prior.lower + prior.upper).mean(dim=1, keepdim=True).nan_to_num()
+
+
+def calm_weights(prior: Outlook, usual_doubt: Tensor) -> Tensor:
+    """One for a window of the usual doubt, and less for a stormy one: a few storms would be learned by heart."""
+    return (1 + CALMEST) / (doubt_of(prior) / usual_doubt + CALMEST)
+
+
+def outlook_loss(outlook: Outlook, target: Tensor, floor: Tensor, scored: Tensor, weights: Tensor) -> Tensor:
     """Of the corrected prior: the pinball loss of three quantiles, and the squared error, which keeps a mean a mean."""
     median = outlook.median
-    total = torch.where(scored, outlook.mean - target, 0).square().sum() / 3
+    total = (weights * torch.where(scored, outlook.mean - target, 0)).square().sum() / 3
     for level, quantile in ((0.1, median - outlook.lower), (0.5, median), (0.9, median + outlook.upper)):
-        miss = torch.where(scored, target - quantile.maximum(floor), 0)
+        miss = weights * torch.where(scored, target - quantile.maximum(floor), 0)
         total = total + (miss.abs() / 2 + (level - 0.5) * miss).sum()
     return total

@@ -18,21 +18,19 @@ from inverter.errors import InverterError, cause, option
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.start import Start
 from inverter.prior.outlook import Outlook
-from inverter.training.choices import choose_epochs
+from inverter.training.choices import choose_epochs, choose_patience, choose_rate
 from inverter.training.fitted import Validation
 from inverter.training.initialisation import is_trained
 from inverter.training.interrupts import Interrupt
-from inverter.training.losses import outlook_loss, own_loss, total_loss
+from inverter.training.losses import calm_weights, doubt_of, outlook_loss, own_loss, total_loss
 from inverter.training.optimiser import WeightAverage, make_optimiser
 from inverter.training.processes import Processes
-from inverter.training.sampler import MAX_RATE, Draw, Sampler, suit_layer
+from inverter.training.sampler import Draw, Sampler, suit_layer
 from inverter.training.settings import Training
 from inverter.training.validation import Validator, packed_starts
 
 log = logging.getLogger("inverter")
 
-PATIENCE = 3  # epochs without a new best
-PATIENT_STEPS = 60  # at the least, with the prior, whose good start hides a short epoch's progress
 CHECKED_TOKENS = 2**12  # enough to tell whether the forecasts are finite
 STEPS_PER_READING = 50  # of the loss, for the progress bar; each reading makes a GPU wait
 
@@ -82,16 +80,16 @@ class Trainer:
         self.precision = choose_precision(training.precision, processes.device)
         self.epochs = choose_epochs(windows, split) if training.epochs is None else training.epochs
         self.sampler = Sampler(self.windows, self.windows.origins, training, processes.count)
-        self.starts, self.patience = None, PATIENCE
+        self.starts, self.patience = None, choose_patience(network, self.sampler.steps)
         if network.correction is not None:
             self.starts = packed_starts(network, self.part, self.sampler.make_pool(self.epochs))
-            self.patience = max(PATIENCE, PATIENT_STEPS // self.sampler.steps)
-        if network.starter is not None and network.starter.leaders.links and training.learning_rate is None:
-            self.sampler.learning_rate = MAX_RATE  # at a lower one, the attention may not find the leader in time
+            doubt = doubt_of(Start.unpack(self.starts).outlook)
+            self.usual_doubt = doubt.sum() / (doubt > 0).sum().clamp(min=1) + 1e-12
 
         self.steps, self.steps_taken = self.epochs * self.sampler.steps, 0
         network.identities.requires_grad_(training.identities)
-        self.optimiser, self.scheduler = make_optimiser(network, pace * self.sampler.learning_rate, self.steps)
+        rate = choose_rate(network, training, self.sampler.learning_rate)
+        self.optimiser, self.scheduler = make_optimiser(network, pace * rate, self.steps)
         self.average = WeightAverage(network, self.steps)
         runner = Forecasts(network)
         self.runner = processes.wrap(cast(nn.Module, torch.compile(runner)) if training.compile else runner)
@@ -165,13 +163,14 @@ class Trainer:
         with autocast(self.processes.device, self.precision):
             forecast, corrected = runner(batch, draw.identity_ids, start)
         error = torch.where(scored, forecast - batch.target, 0).float()
-        if corrected is None:
+        if start is None:
             return total_loss(error, self.training.loss) / cells
         loss = own_loss(error, self.training.loss, batch) / cells
         assert batch.floor is not None
         corrected_cells = self._mean_count(in_all_processes[: len(draw.pooled)])
         target, scored = batch.target[: len(pooled)].float(), scored[: len(pooled)]
-        return loss + outlook_loss(corrected, target, batch.floor.float(), scored) / corrected_cells
+        weights = calm_weights(start.outlook, self.usual_doubt)
+        return loss + outlook_loss(corrected, target, batch.floor.float(), scored, weights) / corrected_cells
 
     def _mean_count(self, scored: Tensor) -> Tensor:
         """DDP averages gradients, so each process divides by this and the result is that of one process."""

@@ -7,7 +7,7 @@ import pytest
 
 from inverter import Training, fit, load
 from tests.adapt.layers import Plain
-from tests.quick import commuters, quick_fit, shops, waves
+from tests.quick import commuters, quick_fit, shops, waves, wind_farms
 from tests.storage.released import Neighbours
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -164,3 +164,19 @@ def test_onnx_holds_the_prior_a_leader_and_a_covariate(tmp_path):
     inputs["time"] = data.index[start:].as_unit("s").asi8[None]
     (got,) = exported(forecaster, tmp_path).run(None, inputs)
     np.testing.assert_allclose(got[0][:, [0, 1, 2, 4]], forecaster.forecast(data), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_onnx_resizes_an_effect_that_drifts(tmp_path):
+    data = wind_farms()
+    forecaster = fit("auto", data, horizon=6, training=Training(epochs=0, known=("wind", "load"), calendar=False))
+    assert forecaster.fitted.network.starter.drifting
+    data.iloc[-6:, :2], data.iloc[-50:-40, 0] = np.nan, np.nan
+    start = -6 - forecaster.fitted.context
+    inputs = {
+        "history": data[start:-6].to_numpy("float32")[None],
+        "known": data[["wind", "load"]][start:].to_numpy("float32")[None],
+        "time": data.index[start:].as_unit("s").asi8[None],
+    }
+    (got,) = exported(forecaster, tmp_path).run(None, inputs)
+    np.testing.assert_allclose(got[0][:, :2], forecaster.forecast(data), rtol=1e-3, atol=1e-3)
