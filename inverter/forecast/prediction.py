@@ -11,11 +11,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from inverter.data.clock import shown_steps
 from inverter.data.windows import Batch, Windows
 from inverter.errors import InverterError, option, require_count
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals, band, stale_steps
 from inverter.forecast.start import Start
+from inverter.model.architecture import MAX_STEPS
 from inverter.model.network import evaluating
 
 Numbers = float | Iterable[float] | None
@@ -76,7 +78,7 @@ def require_horizon(asked: int | None, fitted: int) -> int:
     """The steps to forecast. More than the model's own would have no calibrated errors, so they are refused."""
     if asked is None:
         return fitted
-    require_count(option("horizon"), asked)
+    require_count(option("horizon"), asked, maximum=MAX_STEPS)
     if asked > fitted:
         raise InverterError(
             f"This model forecasts up to {fitted} steps. For {asked}, fit again with {option('horizon', asked)}."
@@ -123,18 +125,20 @@ def quantile_name(name: str, quantile: float) -> str:
     return f"{name}-q{100 * quantile:g}"
 
 
-def forecast_frame(prediction: Prediction, windows: Windows, origin: int, shown: Uncertainty) -> pd.DataFrame:
+def forecast_frame(
+    prediction: Prediction, windows: Windows, origin: int, shown: Uncertainty, steps: int
+) -> pd.DataFrame:
     """The prediction of the one window at `origin`: times by targets, and then each target's bounds and quantiles."""
-    times = windows.table.index(origin, origin + windows.horizon)
+    times, places = shown_steps(windows.table, origin, windows.horizon)
     targets, columns = windows.targets, shown.columns
 
     def by_target(values: Tensor) -> pd.DataFrame:
-        return pd.DataFrame(values[0].cpu().numpy(), times, windows.names)[targets]
+        return pd.DataFrame(values[0].cpu().numpy()[places[:steps]], times[:steps], windows.names)[targets]
 
     mean = by_target(prediction.mean)
     if not columns:
         return mean
     quantiles = [by_target(prediction.quantiles[quantile]) for quantile in columns.values()]
-    side_by_side = np.stack(quantiles, axis=-1).reshape(len(times), -1)
+    side_by_side = np.stack(quantiles, axis=-1).reshape(steps, -1)
     labels = [name + ending for name in targets for ending in columns]
-    return pd.concat([mean, pd.DataFrame(side_by_side, times, labels)], axis=1)
+    return pd.concat([mean, pd.DataFrame(side_by_side, mean.index, labels)], axis=1)
