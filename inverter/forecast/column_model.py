@@ -183,17 +183,28 @@ class ColumnModel(nn.Module):
             start = self.starter.alone(batch.history, batch.ids, batch.floor)
         return start.outlook.mean
 
-    def candidates(self, batch: Batch, identity_ids: Tensor | None = None, start: Start | None = None) -> Candidates:
-        """A `start` may be of the first windows alone, and then only those are corrected."""
-        assert self.correction is not None
+    def candidates(self, batch: Batch, start: Start | None = None) -> Candidates:
         start = self.start(batch) if start is None else start
-        batch, count = batch.last(self.lookback), start.state.shape[0]
-        own, tokens = self._in_places(batch, identity_ids)
-        assert tokens is not None
+        return Candidates(start.outlook, *self.correct(batch, self.step_by_step(batch, start)))
+
+    def step_features(self, batch: Batch, start: Start) -> Tensor:
+        assert self.correction is not None
+        batch, head = batch.last(self.lookback), self.correction.by_step
+        return head.features(start.outlook, batch, self.effects.own_covariates(batch) if head.roles else None)
+
+    def step_by_step(self, batch: Batch, start: Start) -> Start:
+        """The first part of the correction, which the inverted model has no say in."""
+        assert self.correction is not None
+        with without_autocast(batch.history):
+            return Start(self.correction.by_step(start.outlook, self.step_features(batch, start)), start.state)
+
+    def correct(self, batch: Batch, stepped: Start, identity_ids: Tensor | None = None) -> tuple[Tensor, Outlook]:
+        """The own forecast and the corrected one. `stepped` may be of the first windows alone, and then so is that."""
+        own, tokens = self._in_places(batch.last(self.lookback), identity_ids)
+        assert self.correction is not None and tokens is not None
+        count = stepped.state.shape[0]
         with without_autocast(own):
-            covariates = None if self.correction.by_step is None else self.effects.own_covariates(batch)[:count]
-            corrected = self.correction(start, own[:count], tokens[:count], batch, covariates)
-        return Candidates(start.outlook, own, corrected)
+            return own, self.correction(stepped, own[:count], tokens[:count])
 
     def begun(self, batch: Batch) -> Tensor:
         """(batch, 1, variates): the share of the lookback from a variate's first value on."""

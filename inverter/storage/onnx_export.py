@@ -44,9 +44,8 @@ class InUnits(nn.Module):
         self.never_negative = torch.tensor(schema.never_negative)[self.ids]
         self.known = self.network.known_ids - 1
         self.context = fitted.context
-        by_step = self.network.correction is not None and self.network.correction.by_step is not None
         self.needs_clock = self.network.calendar is not None or self.network.effects.needs_clock
-        self.needs_clock |= by_step and fitted.span.times is not None
+        self.needs_clock |= self.network.correction is not None and bool(self.network.correction.by_step.of_clock.any())
         self.trained = len(schema.names)
         self.uses_order = self.network.uses_order
 

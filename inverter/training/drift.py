@@ -8,8 +8,8 @@ from torch import Tensor
 
 from inverter.data.names import quoted
 from inverter.data.windows import Windows
+from inverter.forecast.by_step import MOST_ROLES
 from inverter.forecast.column_model import ColumnModel
-from inverter.forecast.correction import MOST_ROLES
 from inverter.forecast.drift import lag_of_changes
 from inverter.forecast.start import Starter
 

@@ -32,14 +32,19 @@ def own_loss(error: Tensor, kind: Loss, batch: Batch) -> Tensor:
     return total_loss(error * ~is_sparse, kind) + total_loss(error * is_sparse, "mse") * 2 / 3
 
 
-def doubt_of(prior: Outlook) -> Tensor:
+def _doubt(prior: Outlook) -> Tensor:
     """(batch, 1, variates): the mean width of the prior's band, and zero where it made no forecast."""
     return (prior.lower + prior.upper).mean(dim=1, keepdim=True).nan_to_num()
 
 
-def calm_weights(prior: Outlook, usual_doubt: Tensor) -> Tensor:
+def usual_doubt(prior: Outlook) -> Tensor:
+    doubt = _doubt(prior)
+    return doubt.sum() / (doubt > 0).sum().clamp(min=1) + 1e-12
+
+
+def calm_weights(prior: Outlook, usual: Tensor) -> Tensor:
     """One for a window of the usual doubt, and less for a stormy one: a few storms would be learned by heart."""
-    return (1 + CALMEST) / (doubt_of(prior) / usual_doubt + CALMEST)
+    return (1 + CALMEST) / (_doubt(prior) / usual + CALMEST)
 
 
 def outlook_loss(outlook: Outlook, target: Tensor, floor: Tensor, scored: Tensor, weights: Tensor) -> Tensor:

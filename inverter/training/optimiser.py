@@ -29,7 +29,6 @@ class Adam(torch.optim.Adam):
 
 
 def make_optimiser(network: ColumnModel, learning_rate: float, steps: int) -> tuple[Adam, LambdaLR]:
-    """The rate warms up along a line while it decays along a cosine."""
     trained = _trained(network)
     correcting = [weight for name, weight in trained.items() if name.startswith("correction.")]
     shared = [weight for name, weight in trained.items() if not name.startswith(("correction.", "identities"))]
@@ -41,12 +40,17 @@ def make_optimiser(network: ColumnModel, learning_rate: float, steps: int) -> tu
         groups.append({"params": correcting, "lr": CORRECTION_RATE * learning_rate})
     has_complex = any(weight.is_complex() for weight in shared)  # as FEDformer's are; the fused kernel takes none
     optimiser = Adam(groups, learning_rate, fused=not has_complex)
+    return optimiser, schedule(optimiser, steps)
+
+
+def schedule(optimiser: Adam, steps: int) -> LambdaLR:
+    """The rate warms up along a line while it decays along a cosine."""
 
     def share_of_peak(step: int) -> float:
         warm_up = min((step + 1) / (WARM_UP * steps), 1)
         return warm_up * (1 + math.cos(math.pi * step / steps)) / 2
 
-    return optimiser, LambdaLR(optimiser, share_of_peak)
+    return LambdaLR(optimiser, share_of_peak)
 
 
 def _trained(network: ColumnModel) -> dict[str, nn.Parameter]:

@@ -18,11 +18,12 @@ from inverter.errors import InverterError, cause, option
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.start import Start
 from inverter.prior.outlook import Outlook
+from inverter.training.by_step import fit_by_step, stepped_starts
 from inverter.training.choices import choose_epochs, choose_patience, choose_rate
 from inverter.training.fitted import Validation
 from inverter.training.initialisation import is_trained
 from inverter.training.interrupts import Interrupt
-from inverter.training.losses import calm_weights, doubt_of, outlook_loss, own_loss, total_loss
+from inverter.training.losses import calm_weights, outlook_loss, own_loss, total_loss, usual_doubt
 from inverter.training.optimiser import WeightAverage, make_optimiser
 from inverter.training.processes import Processes
 from inverter.training.sampler import Draw, Sampler, suit_layer
@@ -45,8 +46,7 @@ class Forecasts(nn.Module):
     def forward(self, batch: Batch, identity_ids: Tensor, start: Start | None) -> tuple[Tensor, Outlook | None]:
         if start is None:
             return self.network(batch, identity_ids), None
-        candidates = self.network.candidates(batch, identity_ids, start)
-        return candidates.own, candidates.corrected
+        return self.network.correct(batch, start, identity_ids)
 
 
 class Trainer:
@@ -76,15 +76,17 @@ class Trainer:
         windows = windows.to(processes.device)
         self.part, validation = windows.part(split, "train"), windows.part(split, "validation")
         self.windows = self.part.shortened()
-        self.validator = Validator(network, validation, processes) if validation.origins else None
         self.precision = choose_precision(training.precision, processes.device)
         self.epochs = choose_epochs(windows, split) if training.epochs is None else training.epochs
         self.sampler = Sampler(self.windows, self.windows.origins, training, processes.count)
         self.starts, self.patience = None, choose_patience(network, self.sampler.steps)
         if network.correction is not None:
-            self.starts = packed_starts(network, self.part, self.sampler.make_pool(self.epochs))
-            doubt = doubt_of(Start.unpack(self.starts).outlook)
-            self.usual_doubt = doubt.sum() / (doubt > 0).sum().clamp(min=1) + 1e-12
+            pool = self.sampler.make_pool(self.epochs)
+            starts = packed_starts(network, self.part, pool)
+            fit_by_step(network, self.part, pool, starts, training, pace)
+            self.starts = stepped_starts(network, self.part, pool, starts)
+            self.usual_doubt = usual_doubt(Start.unpack(self.starts).outlook)
+        self.validator = Validator(network, validation, processes) if validation.origins else None
 
         self.steps, self.steps_taken = self.epochs * self.sampler.steps, 0
         network.identities.requires_grad_(training.identities)

@@ -7,6 +7,7 @@ from inverter.data.windows import Windows
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.start import Start
 from inverter.model.network import evaluating
+from inverter.training.by_step import stepped_starts
 from inverter.training.fitted import Validation
 from inverter.training.processes import Processes
 
@@ -15,7 +16,7 @@ TOKENS, TOKENS_WITH_PRIOR = 2**18, 2**13
 
 
 class Validator:
-    """Measures any network with the prior and the effects of `network`, on one sample of `part`.
+    """Measures any network with the prior, the effects and the `by_step` of `network`, on one sample of `part`.
 
     With a prior, it is the mean of the errors of the two forecasts that are trained: the own and the corrected one.
     """
@@ -24,7 +25,10 @@ class Validator:
         tokens = tokens or (TOKENS if network.correction is None else TOKENS_WITH_PRIOR)
         self.part, self.processes = part.to(network.device), processes
         self.origins = part.sample(part.origins, tokens)[processes.rank :: processes.count]
-        self.starts = None if network.correction is None else packed_starts(network, self.part, self.origins)
+        self.starts = None
+        if network.correction is not None:
+            starts = packed_starts(network, self.part, self.origins)
+            self.starts = stepped_starts(network, self.part, self.origins, starts)
 
     def __call__(self, network: ColumnModel) -> Validation:
         sums, done = self.part.series.new_zeros(3), 0
@@ -35,7 +39,7 @@ class Validator:
                     forecasts = network(batch)[None]
                 else:
                     start = Start.unpack(self.starts[done : done + len(scored)])
-                    _, own, corrected = network.candidates(batch, start=start)
+                    own, corrected = network.correct(batch, start)
                     forecasts = torch.stack([own, corrected.mean])
                 done += len(scored)
                 sums[0] += torch.where(scored, forecasts - batch.target, 0).square().sum() / len(forecasts)
