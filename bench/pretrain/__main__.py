@@ -72,7 +72,7 @@ def loss_of(prior: Prior, group: Group) -> Tensor:
 
     So easy series count as much as hard ones. The unit doesn't depend on the outcome, which keeps the score proper.
     """
-    outlook, _ = prior(group.history, group.floor, group.seasons, group.steps)
+    outlook = prior(group.history, group.floor, group.seasons, group.steps)
     levels = quantiles(outlook, LEVELS).clamp(min=group.floor[:, None])
     with torch.no_grad():
         scale = scaled(group.history, group.floor).scale

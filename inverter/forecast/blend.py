@@ -11,8 +11,8 @@ from inverter.prior.outlook import Outlook
 
 PARTS = 8  # shares come in eighths
 # How far the table's shares are expected to lie from those that it had, and a column's from the table's.
-TABLE_SPREAD, COLUMN_SPREAD = 0.35, 0.15
-TRAINED_SHARES = (0.0, 0.5)  # what a network that was trained on a long table is expected to earn
+TABLE_SPREAD, COLUMN_SPREAD = 0.15, 0.15
+TRAINED_SHARES = (0.0, 0.75)  # what a network that was trained on a long table is expected to earn
 HALF_TRAINED = 30  # the horizons in a training part that earn half of that
 FEWEST_LEFT_OUT, SHARE_LEFT_OUT = 4, 0.0005  # of the largest held-out distances
 REACH = 2.0  # how many times the next one is still trusted

@@ -20,7 +20,7 @@ from inverter.forecast.correction import Correction
 from inverter.forecast.effects import Effect, Effects, fill_corner
 from inverter.forecast.leaders import Link
 from inverter.forecast.places import Placed, own_rows, put_in_places, require_tokens, uses_order
-from inverter.forecast.start import Start, Starter
+from inverter.forecast.start import Starter
 from inverter.model import InvertedModel, Standardised
 from inverter.model.architecture import Order
 from inverter.model.standardise import fill_gaps, standardise
@@ -162,7 +162,7 @@ class ColumnModel(nn.Module):
         """(batch, horizon, variates). `identity_ids` picks the identities and cycles, to drop some in training."""
         return self._in_places(batch.last(self.lookback), identity_ids)[0]
 
-    def outlook(self, batch: Batch, start: Start | None = None) -> Outlook:
+    def outlook(self, batch: Batch, start: Outlook | None = None) -> Outlook:
         """The forecast, with widths that are still to be calibrated. `start` spares the prior's run."""
         if self.correction is not None:
             candidates = self.candidates(batch, start=start).faded(self.begun(batch), self.correction.reach)
@@ -171,38 +171,38 @@ class ColumnModel(nn.Module):
         width = _spread(batch).expand_as(own)
         return Outlook(own, own, width, width)
 
-    def start(self, batch: Batch) -> Start:
+    def start(self, batch: Batch) -> Outlook:
         """The prior's forecast, with the effects and the leaders."""
         assert self.starter is not None
         return self.starter(batch, self.effects)
 
-    def prior_alone(self, batch: Batch, start: Start) -> Tensor:
+    def prior_alone(self, batch: Batch, start: Outlook) -> Tensor:
         """The prior's mean without them."""
         assert self.starter is not None and batch.floor is not None
         if self.effects.features or self.effects.patterns or self.starter.leaders.links:
             start = self.starter.alone(batch.history, batch.ids, batch.floor)
-        return start.outlook.mean
+        return start.mean
 
-    def candidates(self, batch: Batch, start: Start | None = None) -> Candidates:
+    def candidates(self, batch: Batch, start: Outlook | None = None) -> Candidates:
         start = self.start(batch) if start is None else start
-        return Candidates(start.outlook, *self.correct(batch, self.step_by_step(batch, start)))
+        return Candidates(start, *self.correct(batch, self.step_by_step(batch, start)))
 
-    def step_features(self, batch: Batch, start: Start) -> Tensor:
+    def step_features(self, batch: Batch, start: Outlook) -> Tensor:
         assert self.correction is not None
         batch, head = batch.last(self.lookback), self.correction.by_step
-        return head.features(start.outlook, batch, self.effects.own_covariates(batch) if head.roles else None)
+        return head.features(start, batch, self.effects.own_covariates(batch) if head.roles else None)
 
-    def step_by_step(self, batch: Batch, start: Start) -> Start:
+    def step_by_step(self, batch: Batch, start: Outlook) -> Outlook:
         """The first part of the correction, which the inverted model has no say in."""
         assert self.correction is not None
         with without_autocast(batch.history):
-            return Start(self.correction.by_step(start.outlook, self.step_features(batch, start)), start.state)
+            return self.correction.by_step(start, self.step_features(batch, start))
 
-    def correct(self, batch: Batch, stepped: Start, identity_ids: Tensor | None = None) -> tuple[Tensor, Outlook]:
-        """The own forecast and the corrected one. `stepped` may be of the first windows alone, and then so is that."""
+    def correct(self, batch: Batch, stepped: Outlook, identity_ids: Tensor | None = None) -> tuple[Tensor, Outlook]:
+        """The own forecast of all windows, and the corrected one of the first few, which `stepped` is for."""
         own, tokens = self._in_places(batch.last(self.lookback), identity_ids)
         assert self.correction is not None and tokens is not None
-        count = stepped.state.shape[0]
+        count = stepped.median.shape[0]
         with without_autocast(own):
             return own, self.correction(stepped, own[:count], tokens[:count])
 

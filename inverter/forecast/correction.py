@@ -6,8 +6,6 @@ from torch import Tensor, nn
 
 from inverter.forecast.blend import FIRST_REACH
 from inverter.forecast.by_step import ByStep, at_zero, in_widths, moved
-from inverter.forecast.start import Start
-from inverter.prior.network import DIM
 from inverter.prior.outlook import Outlook
 
 HIDDEN = 64
@@ -33,19 +31,18 @@ class Correction(nn.Module):
         steps = torch.arange(horizon)
         curves = torch.stack([torch.ones(horizon), (-steps / 4).exp(), 2 * (steps + 0.5) / horizon - 1])
         self.register_buffer("curves", curves, persistent=False)
-        self.summary = nn.Linear(dim + DIM + 2 * CURVES, HIDDEN)
+        self.summary = nn.Linear(dim + 2 * CURVES, HIDDEN)
         self.smooth_head = at_zero(nn.Linear(HIDDEN, 4 * CURVES))
         self.free_head = at_zero(nn.Linear(HIDDEN, horizon))
         self.by_step = ByStep(seasons, roles).requires_grad_(False)  # it is fitted by itself, before the rest
 
-    def forward(self, start: Start, own: Tensor, tokens: Tensor) -> Outlook:
-        """`own` is the inverted model's forecast."""
-        prior = start.outlook
+    def forward(self, prior: Outlook, own: Tensor, tokens: Tensor) -> Outlook:
+        """`prior` has been through `by_step`, and `own` is the inverted model's forecast."""
         apart = (own.detach() - prior.median).float().nan_to_num()  # `own` has its own loss, and must stand alone
         gap = in_widths(apart, ((prior.lower + prior.upper) / 2).float()).mT
 
         sizes = (torch.cat([gap, gap.abs()], dim=-1).unflatten(-1, (2, -1)) @ self.curves.T).flatten(2) / self.horizon
-        hidden = F.silu(self.summary(torch.cat([tokens.float(), start.state, sizes], dim=-1)))
+        hidden = F.silu(self.summary(torch.cat([tokens.float(), sizes], dim=-1)))
         smooth = self.smooth_head(hidden).unflatten(-1, (4, CURVES)) @ self.curves
         gate, skew, lower, upper = smooth.mT.transpose(1, 2).unbind(dim=-1)
 

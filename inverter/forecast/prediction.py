@@ -16,9 +16,9 @@ from inverter.data.windows import Batch, Windows
 from inverter.errors import InverterError, option, require_count
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals, band, stale_steps
-from inverter.forecast.start import Start
 from inverter.model.architecture import MAX_STEPS
 from inverter.model.network import evaluating
+from inverter.prior.outlook import Outlook
 
 Numbers = float | Iterable[float] | None
 
@@ -92,7 +92,7 @@ def predict(
     windows: Windows,
     batch: Batch,
     quantiles: Iterable[float] = (),
-    start: Start | None = None,
+    start: Outlook | None = None,
 ) -> Prediction:
     """The mean and `quantiles` for a batch of `windows` that is on the network's device."""
     with evaluating(network):

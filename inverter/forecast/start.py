@@ -1,7 +1,5 @@
 """Where each forecast starts: the frozen prior, on what the effects and the leaders leave of a table's windows."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 
@@ -9,26 +7,11 @@ from inverter.data.windows import Batch
 from inverter.forecast.drift import Drift, lag_of_changes, measure_drift
 from inverter.forecast.effects import COVARIATES, Effects
 from inverter.forecast.leaders import Leaders, Link
-from inverter.prior.network import DIM, Prior
+from inverter.prior.network import Prior
 from inverter.prior.outlook import Outlook
 
 CELLS_PER_CALL = 2**18  # of history; more would fall out of a CPU's cache
 ROUNDING = 1e-5
-
-
-class Start(NamedTuple):
-    """What the prior says of some windows."""
-
-    outlook: Outlook  # (batch, horizon, variates) on the standardised scale, and NaN where a history is empty
-    state: Tensor  # (batch, variates, DIM)
-
-    def packed(self) -> Tensor:
-        """(batch, variates, numbers), to be kept and indexed as one."""
-        return torch.cat([*(part.mT.float() for part in self.outlook), self.state], dim=-1)
-
-    @classmethod
-    def unpack(cls, packed: Tensor) -> "Start":
-        return cls(Outlook(*packed[..., :-DIM].mT.chunk(4, dim=1)), packed[..., -DIM:])
 
 
 class Starter(nn.Module):
@@ -57,7 +40,8 @@ class Starter(nn.Module):
         drifts[list(drifting)] = True
         self.register_buffer("drifts", drifts, persistent=False)
 
-    def forward(self, batch: Batch, effects: Effects) -> Start:
+    def forward(self, batch: Batch, effects: Effects) -> Outlook:
+        """(batch, horizon, variates) on the standardised scale, and NaN where a history is empty."""
         assert batch.floor is not None
         effect = effects(batch, self.drifts[batch.ids] if self.drifting else None)
         history, floor = effect.remove(batch.history), batch.floor
@@ -66,40 +50,37 @@ class Starter(nn.Module):
             history, floor = drift.remove(history), floor.masked_fill(drift.applies, -torch.inf)
         if self.leaders.links:
             led = self.leaders(history, batch.ids)
-            rest, state = self.alone(led.remove(history), batch.ids, floor)
-            rest = led.restore(rest)
+            rest = led.restore(self.alone(led.remove(history), batch.ids, floor))
         else:
-            rest, state = self.alone(history, batch.ids, floor)
+            rest = self.alone(history, batch.ids, floor)
         mean, median, lower, upper = rest if drift is None else drift.restore(rest)
         if effect.gain is not None:
             lower, upper = (width * (1 + effect.gain[:, -self.horizon :]) for width in (lower, upper))
-        return Start(Outlook(effect.restore(mean), effect.restore(median), lower, upper), state)
+        return Outlook(effect.restore(mean), effect.restore(median), lower, upper)
 
     def _drift(self, history: Tensor, batch: Batch, effects: Effects) -> Drift:
         zero = effects.zero.masked_fill(~effects.is_proportional[:, COVARIATES], torch.nan)[batch.ids]
         lag = lag_of_changes(self.seasons, self.horizon)
         return measure_drift(history, effects.by_role(batch), zero.to(history.dtype), self.drifts[batch.ids], lag)
 
-    def alone(self, history: Tensor, ids: Tensor, floor: Tensor) -> Start:
+    def alone(self, history: Tensor, ids: Tensor, floor: Tensor) -> Outlook:
         """The prior and nothing else, on a (batch, time, variates) history."""
         windows, _, variates = history.shape
         is_below = (history < floor - ROUNDING).any(dim=1)  # as a rest may be
         series, floors = history.transpose(0, 1).flatten(1), torch.where(is_below, -torch.inf, floor).flatten()
         steps = torch.arange(1, self.horizon + 1, device=series.device)
         if series.device.type != "cpu" or torch.compiler.is_exporting():
-            outlook, state = self.prior(series, floors, self.seasons, steps)
+            outlook = self.prior(series, floors, self.seasons, steps)
         else:
-            outlook, state = self._in_pieces(series, floors, steps, self.is_needed[ids].repeat(windows))
-        parts = (part.reshape(self.horizon, windows, variates).transpose(0, 1) for part in outlook)
-        return Start(Outlook(*parts), state.reshape(windows, variates, DIM))
+            outlook = self._in_pieces(series, floors, steps, self.is_needed[ids].repeat(windows))
+        return Outlook(*(part.reshape(self.horizon, windows, variates).transpose(0, 1) for part in outlook))
 
-    def _in_pieces(self, series: Tensor, floors: Tensor, steps: Tensor, is_needed: Tensor) -> tuple[Outlook, Tensor]:
+    def _in_pieces(self, series: Tensor, floors: Tensor, steps: Tensor, is_needed: Tensor) -> Outlook:
         """Faster on a CPU. A variate that is only an input gets zeros."""
         parts = series.new_zeros(len(Outlook._fields), self.horizon, len(floors))
-        states = torch.zeros(len(floors), DIM, dtype=torch.float32)
         size = max(CELLS_PER_CALL // (len(series) + 2 * self.horizon), 64)
         needed = is_needed.nonzero()[:, 0]
         for piece in needed.split(size) if len(needed) else ():
-            outlook, states[piece] = self.prior(series.index_select(1, piece), floors[piece], self.seasons, steps)
+            outlook = self.prior(series.index_select(1, piece), floors[piece], self.seasons, steps)
             parts.index_copy_(2, piece, torch.stack(outlook))
-        return Outlook(*parts), states
+        return Outlook(*parts)

@@ -66,8 +66,8 @@ class Prior(nn.Module):
 
     def forward(
         self, history: Tensor, floor: Tensor, seasons: Sequence[float], steps: Tensor
-    ) -> tuple[Outlook, Tensor]:
-        """The outlook, as (steps, series) in the units of `history`, and the network's (series, DIM) state.
+    ) -> Outlook:
+        """The outlook, as (steps, series) in the units of `history`.
 
         Args:
             history: (time, series), with NaN in its gaps.
@@ -86,7 +86,7 @@ class Prior(nn.Module):
         state = self.encode(summary.features.T)
         mean, median, lower, upper = self.decode(state, summary, profiles, window.floor, steps, length)
         centre, scale = window.centre.masked_fill(window.observed.sum(dim=0) == 0, torch.nan), window.scale
-        return Outlook(centre + scale * mean, centre + scale * median, scale * lower, scale * upper), state
+        return Outlook(centre + scale * mean, centre + scale * median, scale * lower, scale * upper)
 
     def encode(self, features: Tensor) -> Tensor:
         return self.norm(self.blocks(self.embedding(features).float()))

@@ -15,6 +15,14 @@ class Outlook(NamedTuple):
     lower: Tensor  # from the median down to the 10% quantile
     upper: Tensor  # and up to the 90% quantile
 
+    def packed(self) -> Tensor:
+        """From (batch, horizon, variates) parts to (batch, variates, numbers), to be kept and indexed as one."""
+        return torch.cat([part.mT.float() for part in self], dim=-1)
+
+    @classmethod
+    def unpack(cls, packed: Tensor) -> "Outlook":
+        return cls(*packed.mT.chunk(4, dim=1))
+
 
 def logistic_shape(levels: Tensor) -> Tensor:
     """How many widths each quantile lies from the median. Errors have heavier tails than a normal curve."""

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from inverter.data.windows import Batch, Windows
+from inverter.forecast.blend import pooled_samples
 from inverter.forecast.column_model import ColumnModel
-from inverter.forecast.start import Start
 from inverter.prior.outlook import Outlook
 from inverter.training.losses import calm_weights, outlook_loss, usual_doubt
 from inverter.training.optimiser import Adam, schedule
@@ -15,8 +15,9 @@ from inverter.training.settings import Training
 
 RATE, CELLS_PER_STEP = 3e-3, 1024
 MOST_STEPS = 900
-VALUES_PER_STEP = 20  # of the targets; with more steps, they would be learned by heart
-FEWEST_VALUES = 1000
+STEPS_PER_BATCH = 6  # of an epoch's most batches, so that a run that is meant to be brief stays so
+VALUES_PER_STEP = 8  # independent ones; with more steps, they would be learned by heart
+FEWEST_STEPS = 30
 MOST_NUMBERS = 2**25  # of features, which are kept
 
 
@@ -26,10 +27,10 @@ def fit_by_step(
     """In place, on the windows at `origins`, whose packed `starts` are given."""
     assert network.correction is not None
     head = network.correction.by_step
-    values = int(part.series[part.is_target, : part.end].isfinite().sum())
-    if values < FEWEST_VALUES:
+    values = int(pooled_samples(part.series[part.is_target, : part.end].isfinite().sum(dim=1)))
+    steps = min(values // VALUES_PER_STEP, MOST_STEPS, STEPS_PER_BATCH * training.max_batches)
+    if steps < FEWEST_STEPS:
         return
-    steps = min(values // VALUES_PER_STEP, MOST_STEPS, (training.epochs or 1) * training.max_batches * 6)
     generator = torch.Generator().manual_seed(training.seed)
     features, outcomes = _cells(network, part, origins, starts, generator)
     if not len(features):
@@ -59,10 +60,10 @@ def _cells(
     network: ColumnModel, part: Windows, origins: Tensor, starts: Tensor, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
     """A sample of the scored cells: their features, and their outlook, target, floor and weight."""
-    usual = usual_doubt(Start.unpack(starts).outlook)
+    usual = usual_doubt(Outlook.unpack(starts))
     features, outcomes = [], []
-    for batch, start in _with_starts(network, part, origins, starts):
-        prior, given = start.outlook, network.step_features(batch, start)
+    for batch, prior in _with_starts(network, part, origins, starts):
+        given = network.step_features(batch, prior)
         parts = torch.broadcast_tensors(*prior, batch.target, part.floor, calm_weights(prior, usual))
         share = MOST_NUMBERS / (len(origins) * part.horizon * int(part.is_target.sum()) * given.shape[-1])
         is_drawn = torch.rand(batch.target.shape, generator=generator).to(given.device) < share
@@ -74,8 +75,8 @@ def _cells(
 
 def _with_starts(
     network: ColumnModel, windows: Windows, origins: Tensor, starts: Tensor
-) -> Iterator[tuple[Batch, Start]]:
+) -> Iterator[tuple[Batch, Outlook]]:
     done = 0
     for batch in windows.shortened().batches(origins, windows.variates * max(windows.horizon // 16, 1)):
-        yield batch, Start.unpack(starts[done : done + len(batch.target)])
+        yield batch, Outlook.unpack(starts[done : done + len(batch.target)])
         done += len(batch.target)

@@ -18,11 +18,12 @@ log = logging.getLogger("inverter")
 FEWEST_ROWS, FEWEST_LAGS = 200, 8  # in a window
 TRIED_ROWS = 8192  # the newest
 FEWEST_WINDOWS, MOST_WINDOWS, MOST_TOKENS = 32, 256, 4096
+HANDICAP = 1.05  # on the error with fixed sizes, which were fitted to the trial's rows too
 
 
 @torch.no_grad()
 def find_drifting(network: ColumnModel, windows: Windows, rows: int) -> tuple[int, ...]:
-    """Their ids, from a trial on the first `rows`. The fixed sizes were fitted to those too, which favours them."""
+    """Their ids, from a trial on the first `rows`."""
     fixed = network.starter
     assert fixed is not None
     may_drift = network.effects.weights.any(dim=1)
@@ -36,7 +37,7 @@ def find_drifting(network: ColumnModel, windows: Windows, rows: int) -> tuple[in
 
     drifting = Starter(fixed.prior, fixed.seasons, fixed.horizon, network.is_target, fixed.leaders.links, ids)
     windows, tried = replace(windows, end=rows), windows.sample(origins, count * windows.variates)
-    is_better = _errors(drifting, network, windows, tried) < _errors(fixed, network, windows, tried)
+    is_better = _errors(drifting, network, windows, tried) < HANDICAP * _errors(fixed, network, windows, tried)
     variates = (is_better & may_drift[windows.ids]).nonzero()[:, 0].tolist()
     if variates:
         names = quoted([windows.names[variate] for variate in variates])
@@ -48,6 +49,6 @@ def _errors(starter: Starter, network: ColumnModel, windows: Windows, origins: T
     """(variates,): the median's absolute error."""
     errors = []
     for batch in windows.batches(origins):
-        median = starter(batch, network.effects).outlook.median.maximum(windows.floor)
+        median = starter(batch, network.effects).median.maximum(windows.floor)
         errors.append((median - batch.target).abs().nansum(dim=(0, 1)))
     return torch.stack(errors).sum(dim=0)

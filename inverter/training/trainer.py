@@ -16,7 +16,6 @@ from inverter.data.windows import Batch, Windows
 from inverter.devices import autocast, choose_precision, deterministic
 from inverter.errors import InverterError, cause, option
 from inverter.forecast.column_model import ColumnModel
-from inverter.forecast.start import Start
 from inverter.prior.outlook import Outlook
 from inverter.training.by_step import fit_by_step, stepped_starts
 from inverter.training.choices import choose_epochs, choose_patience, choose_rate
@@ -43,7 +42,7 @@ class Forecasts(nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, batch: Batch, identity_ids: Tensor, start: Start | None) -> tuple[Tensor, Outlook | None]:
+    def forward(self, batch: Batch, identity_ids: Tensor, start: Outlook | None) -> tuple[Tensor, Outlook | None]:
         if start is None:
             return self.network(batch, identity_ids), None
         return self.network.correct(batch, start, identity_ids)
@@ -85,7 +84,7 @@ class Trainer:
             starts = packed_starts(network, self.part, pool)
             fit_by_step(network, self.part, pool, starts, training, pace)
             self.starts = stepped_starts(network, self.part, pool, starts)
-            self.usual_doubt = usual_doubt(Start.unpack(self.starts).outlook)
+            self.usual_doubt = usual_doubt(Outlook.unpack(self.starts))
         self.validator = Validator(network, validation, processes) if validation.origins else None
 
         self.steps, self.steps_taken = self.epochs * self.sampler.steps, 0
@@ -159,7 +158,7 @@ class Trainer:
         start = None
         if self.starts is not None:
             packed = self.starts[pooled] if draw.variates is None else self.starts[pooled[:, None], draw.variates]
-            start = Start.unpack(packed)
+            start = Outlook.unpack(packed)
 
         # Fabric's own mixed precision would round the input to bf16 before it is standardised.
         with autocast(self.processes.device, self.precision):
@@ -171,7 +170,7 @@ class Trainer:
         assert batch.floor is not None
         corrected_cells = self._mean_count(in_all_processes[: len(draw.pooled)])
         target, scored = batch.target[: len(pooled)].float(), scored[: len(pooled)]
-        weights = calm_weights(start.outlook, self.usual_doubt)
+        weights = calm_weights(start, self.usual_doubt)
         return loss + outlook_loss(corrected, target, batch.floor.float(), scored, weights) / corrected_cells
 
     def _mean_count(self, scored: Tensor) -> Tensor:

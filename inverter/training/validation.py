@@ -5,8 +5,8 @@ from torch import Tensor
 
 from inverter.data.windows import Windows
 from inverter.forecast.column_model import ColumnModel
-from inverter.forecast.start import Start
 from inverter.model.network import evaluating
+from inverter.prior.outlook import Outlook
 from inverter.training.by_step import stepped_starts
 from inverter.training.fitted import Validation
 from inverter.training.processes import Processes
@@ -38,7 +38,7 @@ class Validator:
                 if self.starts is None:
                     forecasts = network(batch)[None]
                 else:
-                    start = Start.unpack(self.starts[done : done + len(scored)])
+                    start = Outlook.unpack(self.starts[done : done + len(scored)])
                     own, corrected = network.correct(batch, start)
                     forecasts = torch.stack([own, corrected.mean])
                 done += len(scored)

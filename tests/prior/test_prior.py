@@ -17,7 +17,7 @@ def prior():
 
 def outlook(prior, history, seasons=(), horizon=12, floor=NO_FLOOR):
     history = torch.as_tensor(history, dtype=torch.float64).reshape(len(history), -1)
-    return prior(history, floor.expand(history.shape[1]), seasons, torch.arange(1, horizon + 1))[0]
+    return prior(history, floor.expand(history.shape[1]), seasons, torch.arange(1, horizon + 1))
 
 
 def seasonal(rows, series=1, noise=0.3, period=24):
