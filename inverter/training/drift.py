@@ -26,7 +26,9 @@ def find_drifting(network: ColumnModel, windows: Windows, rows: int) -> tuple[in
     """Their ids, from a trial on the first `rows`."""
     fixed = network.starter
     assert fixed is not None
-    may_drift = network.effects.weights.any(dim=1)
+    # A window holds too few holidays or fairs to tell the size of their effects.
+    is_amount = torch.tensor([not feature.is_level for feature in network.effects.features], dtype=torch.bool)
+    may_drift = network.effects.weights[:, is_amount].any(dim=1)
     may_drift[[id for link in fixed.leaders.links for id in (link.follower, link.leader)]] = False
     ids = tuple(may_drift.nonzero()[:, 0].tolist())
     shortest = max(FEWEST_ROWS, FEWEST_LAGS * lag_of_changes(fixed.seasons, windows.horizon))
