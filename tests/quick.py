@@ -61,7 +61,7 @@ def quick_fit(data, attention="full", *, model=None, reading=None, **training):
 
 
 def wind_farms(rows=2400):
-    """The wind lowers the price five times as much in the last half as in the first. Its effect on the draught stays."""
+    """The wind lowers the price five times as much in the last half as in the first. The draught's share stays."""
     random = np.random.default_rng(0)
     wind, load = random.normal(size=(2, rows))
     price = 40 - np.where(np.arange(rows) < rows / 2, 1, 5) * wind + 2 * load + 0.3 * random.normal(size=rows)

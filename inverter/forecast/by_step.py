@@ -38,7 +38,7 @@ class ByStep(nn.Module):
         return moved(prior, shift, skew, lower, upper)
 
     def features(self, prior: Outlook, batch: Batch, covariates: Tensor | None) -> Tensor:
-        """(batch, horizon, variates, features). `covariates` is (batch, variates, lookback + horizon, roles)."""
+        """(batch, horizon, variates, features). `covariates` is (batch, variates, time + horizon, roles)."""
         median, unit = (each.float().nan_to_num().mT for each in (prior.median, (prior.lower + prior.upper) / 2))
         history = fill_gaps(batch.history, batch.complete).float()
         periods = [round(season) for season in self.seasons if round(season) <= history.shape[-1]] or [1]
@@ -100,7 +100,7 @@ def _departures(covariates: Tensor, history: Tensor, unit: Tensor, periods: list
     lookback, period = history.shape[-1], periods[0] if 2 * periods[0] <= history.shape[-1] else 1
     past, ahead = covariates[..., :lookback], covariates[..., lookback:]
     steps = torch.arange(ahead.shape[-1], device=ahead.device)
-    seasons, own_seasons = (each[..., lookback % period :].unflatten(-1, (-1, period)) for each in (past, history))
+    seasons, own_seasons = (_folded(each, period) for each in (past, history))
     usual = seasons.mean(dim=-2)
     from_last, from_usual = ahead - _repeated(past, period, steps), ahead - usual[..., steps % period]
 

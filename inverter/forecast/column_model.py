@@ -30,7 +30,7 @@ from inverter.seeding import seeded
 from inverter_variants.precision import without_autocast
 
 SPREAD_FLOOR = 0.5  # in training standard deviations; a quiet lookback doesn't promise a quiet future
-ROWS_PER_TOKEN = 512  # a longer history counts as several tokens, so that a batch stays in the cache
+ROWS_PER_TOKEN = 128  # a longer history counts as several tokens, so that a batch stays in the cache
 
 
 class Decomposition(NamedTuple):
@@ -189,7 +189,7 @@ class ColumnModel(nn.Module):
 
     def step_features(self, batch: Batch, start: Outlook) -> Tensor:
         assert self.correction is not None
-        batch, head = batch.last(self.lookback), self.correction.by_step
+        head = self.correction.by_step
         return head.features(start, batch, self.effects.own_covariates(batch) if head.roles else None)
 
     def step_by_step(self, batch: Batch, start: Outlook) -> Outlook:

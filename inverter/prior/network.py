@@ -64,9 +64,7 @@ class Prior(nn.Module):
         self.register_buffer("knots", torch.tensor(KNOTS, dtype=torch.float32), persistent=False)
         self.register_buffer("fine_knots", torch.tensor(FINE_KNOTS, dtype=torch.float32), persistent=False)
 
-    def forward(
-        self, history: Tensor, floor: Tensor, seasons: Sequence[float], steps: Tensor
-    ) -> Outlook:
+    def forward(self, history: Tensor, floor: Tensor, seasons: Sequence[float], steps: Tensor) -> Outlook:
         """The outlook, as (steps, series) in the units of `history`.
 
         Args:

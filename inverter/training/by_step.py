@@ -77,6 +77,6 @@ def _with_starts(
     network: ColumnModel, windows: Windows, origins: Tensor, starts: Tensor
 ) -> Iterator[tuple[Batch, Outlook]]:
     done = 0
-    for batch in windows.shortened().batches(origins, windows.variates * max(windows.horizon // 16, 1)):
+    for batch in windows.batches(origins, windows.variates * max(windows.horizon // 16, windows.lookback // 256, 1)):
         yield batch, Outlook.unpack(starts[done : done + len(batch.target)])
         done += len(batch.target)

@@ -1,4 +1,4 @@
-"""The rules for whatever the user leaves open: the lookback, the attention, the prior, and how long and fast to train."""
+"""The rules for whatever the user leaves open: the lookback, the attention, the prior, the epochs and their pace."""
 
 import math
 from collections.abc import Mapping

@@ -3,6 +3,7 @@
 import copy
 import logging
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import torch
@@ -75,13 +76,13 @@ def _prepare_first_fit(
         training = replace(training, prior=choose_prior(start, training))
     shape = start if isinstance(start, Outline) else start.architecture
     split = _split(table, Schema.empty(), training, shape.lookback, shape.horizon)
-    seasons = find_seasons(table, split.train)
+    schema = Schema.empty().with_columns(table, split).with_roles(training.target, training.known)
+    seasons = _seasons_of_targets(table, schema, split)
     model = start.build(table, split, seasons, training.seed) if isinstance(start, Outline) else start
     lookback, horizon = model.architecture.lookback, model.architecture.horizon
     context = lookback
     if shape.lookback is None and training.prior:
         context = max(min(CONTEXT, len(table.values)), lookback)
-    schema = Schema.empty().with_columns(table, split).with_roles(training.target, training.known)
     windows = Windows.of(table, schema, lookback, horizon, context)
     rows = _rows_for_effects(split, training)
     windows, effects = with_effects(windows, rows, seasons, training.calendar)
@@ -125,7 +126,7 @@ def _prepare_training_on(earlier: Fitted, table: Table, training: Training, read
     if shares_columns:  # other columns' rows are new, whatever their times
         split = earlier.span.split_for_training_on(windows, split)
 
-    seasons = earlier.seasons if earlier.training else find_seasons(table, split.train)  # format 1 has none
+    seasons = earlier.seasons if earlier.training else _seasons_of_targets(table, schema, split)  # format 1 has none
     rows = _rows_for_effects(split, training)
     windows, effects = with_effects(windows, rows, seasons, training.calendar, earlier.network.effects)
     schema = windows.schema
@@ -166,6 +167,14 @@ def _rows_with_targets(table: Table, schema: Schema, training: Training) -> np.n
         return np.arange(rows)
     schema = schema.with_columns(table, Split(rows, 0, 0)).with_roles(training.target, training.known)
     return np.flatnonzero(~is_missing[:, schema.is_target[schema.ids_of(table.names)]].all(axis=1))
+
+
+def _seasons_of_targets(table: Table, schema: Schema, split: Split) -> tuple[float, ...]:
+    """The chance rhythm of a covariate, such as that of a few holidays, would take the week's place."""
+    is_target = schema.is_target[schema.ids_of(table.names)]
+    if not is_target.all():
+        table = replace(table, values=table.values[:, is_target], names=tuple(compress(table.names, is_target)))
+    return find_seasons(table, split.train)
 
 
 def _rows_for_effects(split: Split, training: Training) -> int:

@@ -152,9 +152,10 @@ def test_a_layer_that_ignores_order_keeps_a_dynamic_count(tmp_path):
 def test_onnx_holds_the_prior_a_leader_and_a_covariate(tmp_path):
     data = waves(900).assign(offer=np.random.default_rng(0).random(900))
     data = data.assign(late=data["drift"].shift(4).bfill(), load=data["load"] + 80 * data["offer"])
-    training = Training(epochs=1, max_batches=3, known="offer", calendar=False)
+    training = Training(epochs=1, max_batches=6, known="offer", calendar=False)
     forecaster = fit("auto", data[6:], horizon=6, training=training)
-    assert forecaster.fitted.network.starter.leaders.links and forecaster.fitted.network.correction.by_step
+    network = forecaster.fitted.network
+    assert network.starter.leaders.links and network.correction.by_step.of_covariates.any()
     data.iloc[-6:, [0, 1, 2, 4]], data.iloc[-50:-40, 1] = np.nan, np.nan
     start = -6 - forecaster.fitted.context
     inputs = {
@@ -176,7 +177,6 @@ def test_onnx_resizes_an_effect_that_drifts(tmp_path):
     inputs = {
         "history": data[start:-6].to_numpy("float32")[None],
         "known": data[["wind", "load"]][start:].to_numpy("float32")[None],
-        "time": data.index[start:].as_unit("s").asi8[None],
     }
     (got,) = exported(forecaster, tmp_path).run(None, inputs)
     np.testing.assert_allclose(got[0][:, :2], forecaster.forecast(data), rtol=1e-3, atol=1e-3)
