@@ -176,7 +176,7 @@ def test_onnx_resizes_an_effect_that_drifts(tmp_path):
     start = -6 - forecaster.fitted.context
     inputs = {
         "history": data[start:-6].to_numpy("float32")[None],
-        "known": data[["wind", "load"]][start:].to_numpy("float32")[None],
+        "known": data[list(forecaster.fitted.schema.known)][start:].to_numpy("float32")[None],
     }
     (got,) = exported(forecaster, tmp_path).run(None, inputs)
     np.testing.assert_allclose(got[0][:, :2], forecaster.forecast(data), rtol=1e-3, atol=1e-3)

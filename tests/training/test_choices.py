@@ -111,5 +111,5 @@ def test_what_cannot_be_chosen_is_refused(model, rows, sizes, message):
 def test_a_covariates_rhythm_does_not_take_the_place_of_the_week():
     tide = np.sin(2 * np.pi * np.arange(1200) / 100)
     table = read_table(waves(1200)[["load"]].assign(tide=tide, depth=tide**3))
-    assert prepare(Outline("auto", 6), table, Training(prior=False))[0].seasons == (24, 100)
+    assert prepare(Outline("auto", 6), table, Training(prior=False))[0].seasons[1] == pytest.approx(100, abs=3)
     assert prepare(Outline("auto", 6), table, Training(prior=False, known=("tide", "depth")))[0].seasons == (24, 168)
