@@ -31,6 +31,10 @@ class ByStep(nn.Module):
         self.of_covariates = nn.Parameter(torch.zeros(HIDDEN, self.roles * DEPARTURES))
         self.layers = nn.Sequential(nn.SiLU(), nn.Linear(HIDDEN, HIDDEN), nn.SiLU(), at_zero(nn.Linear(HIDDEN, 4)))
 
+    @property
+    def is_trained(self) -> bool:
+        return bool(self.get_parameter("layers.3.weight").any())
+
     def forward(self, prior: Outlook, features: Tensor) -> Outlook:
         """`features` has the shape of the outlook's parts, and one more axis."""
         weight = torch.cat([self.of_path.weight, self.of_clock, self.of_covariates], dim=1)

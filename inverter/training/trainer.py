@@ -82,7 +82,9 @@ class Trainer:
         if network.correction is not None:
             pool = self.sampler.make_pool(self.epochs)
             starts = packed_starts(network, self.part, pool)
-            fit_by_step(network, self.part, pool, starts, training, pace)
+            # Training on must be able to leave the weights as they were, so a trained head waits for the refit.
+            if not (validation.origins and network.correction.by_step.is_trained):
+                fit_by_step(network, self.part, pool, starts, training, pace)
             self.starts = stepped_starts(network, self.part, pool, starts)
             self.usual_doubt = usual_doubt(Outlook.unpack(self.starts))
         self.validator = Validator(network, validation, processes) if validation.origins else None

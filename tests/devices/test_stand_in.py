@@ -67,7 +67,7 @@ def test_every_method_works_on_the_device_and_agrees_with_the_cpu(kind, attentio
     with standing_in(kind):
         settings = BRIEF | {"prior": attention == "full", "max_batches": 5}  # enough to fit the prior's step head
         trained = quick_fit(data, attention, model={"patch": 12}, known="offer", **settings)
-        assert attention != "full" or trained.fitted.network.correction.by_step.layers[-1].weight.any()
+        assert attention != "full" or trained.fitted.network.correction.by_step.is_trained
         assert trained.fitted.network.device.type == kind
         assert trained.fitted.network.calendar is not None
         trained.save(tmp_path / "model")

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
+from inverter import Training, fit
 from inverter.data.calendar import DAY, WEEK
 from inverter.data.windows import Batch
 from inverter.forecast.by_step import PATH, ByStep
@@ -21,6 +22,10 @@ def features(history, seasons=(4.0, 12.0), step=DAY, roles=0, widths=1.0):
     covariates = torch.arange(rows + HORIZON).sin()[:, None].expand(1, 2, -1, roles)
     prior = Outlook(level, level, *torch.full((2, 1, HORIZON, 2), widths))
     return ByStep(seasons, roles).features(prior, batch, covariates)
+
+
+def head_of(forecaster):
+    return forecaster.fitted.network.correction.by_step
 
 
 def history(rows=30):
@@ -54,5 +59,12 @@ def test_it_learns_what_two_covariates_do_only_together():
 
 
 def test_a_short_table_leaves_it_untrained():
-    head = quick_fit(waves(150), prior=True).fitted.network.correction.by_step
-    assert not head.layers[-1].weight.any()
+    assert not head_of(quick_fit(waves(150), prior=True)).is_trained
+
+
+@pytest.mark.parametrize(("split", "is_kept"), [("0.7,0.1,0.2", True), ("1,0,0", False)])
+def test_training_on_leaves_it_alone_where_validation_may_keep_the_old_weights(split, is_kept):
+    first = quick_fit(waves(), prior=True)
+    second = fit(first, waves(900), training=Training(epochs=1, max_batches=5, split=split))
+    assert head_of(first).is_trained
+    assert torch.equal(head_of(first).of_path.weight, head_of(second).of_path.weight) == is_kept
