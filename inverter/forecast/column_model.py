@@ -20,7 +20,7 @@ from inverter.forecast.correction import Correction
 from inverter.forecast.effects import Effect, Effects, fill_corner
 from inverter.forecast.leaders import Link
 from inverter.forecast.places import Placed, own_rows, put_in_places, require_tokens, uses_order
-from inverter.forecast.start import Start, Starter
+from inverter.forecast.start import Starter
 from inverter.model import InvertedModel, Standardised
 from inverter.model.architecture import Order
 from inverter.model.standardise import fill_gaps, standardise
@@ -30,6 +30,7 @@ from inverter.seeding import seeded
 from inverter_variants.precision import without_autocast
 
 SPREAD_FLOOR = 0.5  # in training standard deviations; a quiet lookback doesn't promise a quiet future
+ROWS_PER_TOKEN = 128  # a longer history counts as several tokens, so that a batch stays in the cache
 
 
 class Decomposition(NamedTuple):
@@ -78,10 +79,12 @@ class ColumnModel(nn.Module):
         self.correction: Correction | None = None
         self.to(model.head.weight.device)
 
-    def start_from(self, prior: Prior, seasons: tuple[float, ...], links: tuple[Link, ...]) -> "ColumnModel":
+    def start_from(
+        self, prior: Prior, seasons: tuple[float, ...], links: tuple[Link, ...], drifting: tuple[int, ...] = ()
+    ) -> "ColumnModel":
         """Add `prior` and a correction of it, of which nothing is used yet."""
         dim, ids = self.model.architecture.dim, len(self.identities)
-        self.starter = Starter(prior, seasons, self.horizon, self.is_target, links)
+        self.starter = Starter(prior, seasons, self.horizon, self.is_target, links, drifting)
         with seeded():
             self.correction = Correction(seasons, dim, self.horizon, ids, self.effects.sources.shape[1])
         return self.to(self.device)
@@ -134,7 +137,8 @@ class ColumnModel(nn.Module):
 
     def batches(self, windows: Windows, origins: range | Tensor) -> Iterator[Batch]:
         """The windows at `origins`, on this network's device, in batches of a size that suits it."""
-        return windows.to(self.device).batches(origins, self.count_tokens(windows))
+        weight = max(windows.lookback // ROWS_PER_TOKEN, 1) if self.starter else 1
+        return windows.to(self.device).batches(origins, weight * self.count_tokens(windows))
 
     @torch.no_grad()
     def extended(self, schema: Schema, effects: Effects | None = None) -> "ColumnModel":
@@ -144,7 +148,8 @@ class ColumnModel(nn.Module):
         for name in ("identities", "cycles", "has_cycle", "cycle_path", "covariate_embedding"):
             fill_corner(getattr(network, name), getattr(self, name))
         if self.starter is not None and self.correction is not None:
-            network.start_from(copy.deepcopy(self.starter.prior), self.starter.seasons, self.starter.leaders.links)
+            starter = self.starter
+            network.start_from(copy.deepcopy(starter.prior), starter.seasons, starter.leaders.links, starter.drifting)
             assert network.correction is not None
             network.correction.shares[:] = self.correction.shares[UNSEEN].cpu()
             learned = self.correction.state_dict()
@@ -157,7 +162,7 @@ class ColumnModel(nn.Module):
         """(batch, horizon, variates). `identity_ids` picks the identities and cycles, to drop some in training."""
         return self._in_places(batch.last(self.lookback), identity_ids)[0]
 
-    def outlook(self, batch: Batch, start: Start | None = None) -> Outlook:
+    def outlook(self, batch: Batch, start: Outlook | None = None) -> Outlook:
         """The forecast, with widths that are still to be calibrated. `start` spares the prior's run."""
         if self.correction is not None:
             candidates = self.candidates(batch, start=start).faded(self.begun(batch), self.correction.reach)
@@ -166,29 +171,40 @@ class ColumnModel(nn.Module):
         width = _spread(batch).expand_as(own)
         return Outlook(own, own, width, width)
 
-    def start(self, batch: Batch) -> Start:
+    def start(self, batch: Batch) -> Outlook:
         """The prior's forecast, with the effects and the leaders."""
         assert self.starter is not None
-        return self.starter(batch, self.effects(batch))
+        return self.starter(batch, self.effects)
 
-    def prior_alone(self, batch: Batch, start: Start) -> Tensor:
+    def prior_alone(self, batch: Batch, start: Outlook) -> Tensor:
         """The prior's mean without them."""
-        assert self.starter is not None
+        assert self.starter is not None and batch.floor is not None
         if self.effects.features or self.effects.patterns or self.starter.leaders.links:
-            start = self.starter.alone(batch.history, batch)
-        return start.outlook.mean
+            start = self.starter.alone(batch.history, batch.ids, batch.floor)
+        return start.mean
 
-    def candidates(self, batch: Batch, identity_ids: Tensor | None = None, start: Start | None = None) -> Candidates:
-        """A `start` may be of the first windows alone, and then only those are corrected."""
-        assert self.correction is not None
+    def candidates(self, batch: Batch, start: Outlook | None = None) -> Candidates:
         start = self.start(batch) if start is None else start
-        batch, count = batch.last(self.lookback), start.state.shape[0]
-        own, tokens = self._in_places(batch, identity_ids)
-        assert tokens is not None
+        return Candidates(start, *self.correct(batch, self.step_by_step(batch, start)))
+
+    def step_features(self, batch: Batch, start: Outlook) -> Tensor:
+        assert self.correction is not None
+        head = self.correction.by_step
+        return head.features(start, batch, self.effects.own_covariates(batch) if head.roles else None)
+
+    def step_by_step(self, batch: Batch, start: Outlook) -> Outlook:
+        """The first part of the correction, which the inverted model has no say in."""
+        assert self.correction is not None
+        with without_autocast(batch.history):
+            return self.correction.by_step(start, self.step_features(batch, start))
+
+    def correct(self, batch: Batch, stepped: Outlook, identity_ids: Tensor | None = None) -> tuple[Tensor, Outlook]:
+        """The own forecast of all windows, and the corrected one of the first few, which `stepped` is for."""
+        own, tokens = self._in_places(batch.last(self.lookback), identity_ids)
+        assert self.correction is not None and tokens is not None
+        count = stepped.median.shape[0]
         with without_autocast(own):
-            covariates = None if self.correction.by_step is None else self.effects.own_covariates(batch)[:count]
-            corrected = self.correction(start, own[:count], tokens[:count], batch, covariates)
-        return Candidates(start.outlook, own, corrected)
+            return own, self.correction(stepped, own[:count], tokens[:count])
 
     def begun(self, batch: Batch) -> Tensor:
         """(batch, 1, variates): the share of the lookback from a variate's first value on."""

@@ -88,6 +88,7 @@ class Effects(nn.Module):
     is_proportional: Tensor  # (ids, 2): for covariates, and for dates
     zero: Tensor
     sources: Tensor
+    in_role: Tensor  # (roles, features)
     conversions: Tensor
     shared: Tensor
     shared_sources: Tensor
@@ -121,6 +122,7 @@ class Effects(nn.Module):
         derived = {
             "zero": torch.tensor([0, *(-schema.mean / schema.scale)]).float(),
             "sources": sources,
+            "in_role": torch.arange(len(schema.roles))[:, None] == torch.tensor([each.role for each in features]),
             "conversions": _conversions(schema),
             "shared": torch.tensor(shared, dtype=torch.int64),
             "shared_sources": sources[UNSEEN, [features[number].role for number in shared]],
@@ -155,12 +157,14 @@ class Effects(nn.Module):
         patterns = tuple(dict.fromkeys([*self.patterns, *patterns]))
         return Effects(schema, features, patterns).learn(self.tables())
 
-    def forward(self, batch: Batch) -> Effect:
-        """The effects on the batch's variates, at each step of its covariates and its clock."""
+    def forward(self, batch: Batch, dates_only: Tensor | None = None) -> Effect:
+        """The effects at each step of the batch's covariates and clock. `dates_only` is a mask over its variates."""
         dtype = widen(batch.history[:, :0]).dtype
         added = log_factor = None
         with without_autocast(batch.history):
             for source, effect in self._by_source(batch, dtype).items():
+                if source == COVARIATES and dates_only is not None:
+                    effect = effect * ~dates_only
                 if self.scales:
                     is_proportional = self.is_proportional[batch.ids, source]
                     log_factor = _plus(log_factor, effect * is_proportional)
@@ -169,6 +173,17 @@ class Effects(nn.Module):
         if log_factor is None:
             return Effect(added)
         return Effect(added, log_factor.clamp(*LOG_FACTORS).exp() - 1, self.zero[batch.ids].to(dtype))
+
+    def by_role(self, batch: Batch) -> Tensor:
+        """(batch, variates, roles, time): what each covariate adds, or the logarithm of its factor."""
+        assert batch.covariates is not None
+        given, filled = _with_blank(batch.covariates.float().mT), _with_blank(fill_gaps(batch.covariates.float()))
+        weights = self.weights[batch.ids, None].float() * self.in_role
+        effect = weights[..., self.shared] @ self._shared_features(given, filled, batch.clock)[:, None]
+        for number in self.own:
+            values = self._own_feature(self.features[number], given, filled, batch.ids)
+            effect = effect + weights[..., number, None] * values[:, :, None]
+        return effect
 
     def own_covariates(self, batch: Batch) -> Tensor:
         """(batch, variates, time, roles): each variate's own covariates, standardised and with their gaps filled.

@@ -16,7 +16,7 @@ from inverter.forecast.baselines import Baselines
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.intervals import Intervals, band
 from inverter.forecast.prediction import predict
-from inverter.forecast.start import Start
+from inverter.prior.outlook import Outlook
 
 DEFAULT_LEVEL = 90
 MOST_COLUMNS_SHOWN = 30
@@ -175,7 +175,7 @@ def score_windows(
 
 def rival_forecasts(
     network: ColumnModel, baselines: Baselines, windows: Windows, batch: Batch
-) -> tuple[dict[str, Tensor], Start | None]:
+) -> tuple[dict[str, Tensor], Outlook | None]:
     """Each baseline's standardised forecast, and the prior's run, which the model needs too."""
     rivals = baselines.forecasts(windows, batch)
     if network.correction is None:

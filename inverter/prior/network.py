@@ -64,10 +64,8 @@ class Prior(nn.Module):
         self.register_buffer("knots", torch.tensor(KNOTS, dtype=torch.float32), persistent=False)
         self.register_buffer("fine_knots", torch.tensor(FINE_KNOTS, dtype=torch.float32), persistent=False)
 
-    def forward(
-        self, history: Tensor, floor: Tensor, seasons: Sequence[float], steps: Tensor
-    ) -> tuple[Outlook, Tensor]:
-        """The outlook, as (steps, series) in the units of `history`, and the network's (series, DIM) state.
+    def forward(self, history: Tensor, floor: Tensor, seasons: Sequence[float], steps: Tensor) -> Outlook:
+        """The outlook, as (steps, series) in the units of `history`.
 
         Args:
             history: (time, series), with NaN in its gaps.
@@ -86,7 +84,7 @@ class Prior(nn.Module):
         state = self.encode(summary.features.T)
         mean, median, lower, upper = self.decode(state, summary, profiles, window.floor, steps, length)
         centre, scale = window.centre.masked_fill(window.observed.sum(dim=0) == 0, torch.nan), window.scale
-        return Outlook(centre + scale * mean, centre + scale * median, scale * lower, scale * upper), state
+        return Outlook(centre + scale * mean, centre + scale * median, scale * lower, scale * upper)
 
     def encode(self, features: Tensor) -> Tensor:
         return self.norm(self.blocks(self.embedding(features).float()))

@@ -3,6 +3,7 @@
 import copy
 import logging
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from inverter.model import InvertedModel
 from inverter.prior.network import pretrained
 from inverter.prior.summary import CONTEXT
 from inverter.training.choices import WIDE, Outline, choose_epochs, choose_prior
+from inverter.training.drift import find_drifting
 from inverter.training.effects import with_effects
 from inverter.training.fitted import Fitted
 from inverter.training.initialisation import is_trained
@@ -74,15 +76,16 @@ def _prepare_first_fit(
         training = replace(training, prior=choose_prior(start, training))
     shape = start if isinstance(start, Outline) else start.architecture
     split = _split(table, Schema.empty(), training, shape.lookback, shape.horizon)
-    seasons = find_seasons(table, split.train)
+    schema = Schema.empty().with_columns(table, split).with_roles(training.target, training.known)
+    seasons = _seasons_of_targets(table, schema, split)
     model = start.build(table, split, seasons, training.seed) if isinstance(start, Outline) else start
     lookback, horizon = model.architecture.lookback, model.architecture.horizon
     context = lookback
     if shape.lookback is None and training.prior:
         context = max(min(CONTEXT, len(table.values)), lookback)
-    schema = Schema.empty().with_columns(table, split).with_roles(training.target, training.known)
     windows = Windows.of(table, schema, lookback, horizon, context)
-    windows, effects = with_effects(windows, _rows_for_effects(split, training), seasons, training.calendar)
+    rows = _rows_for_effects(split, training)
+    windows, effects = with_effects(windows, rows, seasons, training.calendar)
     schema = windows.schema
 
     model = copy.deepcopy(model).cpu()  # `initialise` works in float64, which not every device has
@@ -96,7 +99,9 @@ def _prepare_first_fit(
     network = ColumnModel(model, schema, calendar=None, effects=effects).eval()
     if training.prior:
         links = find_links(effects.removed_from(windows), split.train, seasons)
-        network.start_from(pretrained(), seasons, links).eval()
+        prior = pretrained()
+        drifting = find_drifting(network.start_from(prior, seasons, links), windows, rows)
+        network.start_from(prior, seasons, links, drifting).eval()
     if network.order == "auto":  # the guard sorts by identity, which would reshuffle the columns at every step
         network.set_order("given")
     return Fitted(network, schema, Span.of(windows, split), reading, training, __version__, seasons, context), windows
@@ -121,7 +126,7 @@ def _prepare_training_on(earlier: Fitted, table: Table, training: Training, read
     if shares_columns:  # other columns' rows are new, whatever their times
         split = earlier.span.split_for_training_on(windows, split)
 
-    seasons = earlier.seasons if earlier.training else find_seasons(table, split.train)  # format 1 has none
+    seasons = earlier.seasons if earlier.training else _seasons_of_targets(table, schema, split)  # format 1 has none
     rows = _rows_for_effects(split, training)
     windows, effects = with_effects(windows, rows, seasons, training.calendar, earlier.network.effects)
     schema = windows.schema
@@ -162,6 +167,14 @@ def rows_with_targets(table: Table, schema: Schema, training: Training) -> np.nd
         return np.arange(rows)
     schema = schema.with_columns(table, Split(rows, 0, 0)).with_roles(training.target, training.known)
     return np.flatnonzero(~is_missing[:, schema.is_target[schema.ids_of(table.names)]].all(axis=1))
+
+
+def _seasons_of_targets(table: Table, schema: Schema, split: Split) -> tuple[float, ...]:
+    """The chance rhythm of a covariate, such as that of a few holidays, would take the week's place."""
+    is_target = schema.is_target[schema.ids_of(table.names)]
+    if not is_target.all():
+        table = replace(table, values=table.values[:, is_target], names=tuple(compress(table.names, is_target)))
+    return find_seasons(table, split.train)
 
 
 def _rows_for_effects(split: Split, training: Training) -> int:
