@@ -144,8 +144,13 @@ def _checked_graph(module: InUnits, schema: Schema, dynamic: bool) -> bytes:
     graph = program.model_proto
     # An input with an initializer is optional: by default, the training columns in their order.
     graph.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(module.trained, dtype=np.int64), "columns"))
-    described = {"columns": schema.names, "known": schema.known, "labels": dict(schema.labels), "step": schema.step}
-    described["closed"] = schema.closed
+    described: dict[str, object] = {
+        "columns": schema.names,
+        "known": schema.known,
+        "labels": dict(schema.labels),
+        "step": schema.step,
+    }
+    described |= {"closed": schema.closed}
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in described.items()})
     content = graph.SerializeToString()
     sizes = [(1, 1), (2, 40), (1, min(module.trained, 1024))] if dynamic else [(1, module.trained), (2, module.trained)]

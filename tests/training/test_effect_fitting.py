@@ -171,3 +171,18 @@ def test_each_series_own_prices_do_no_harm_on_stallion(real_data):
     blind = fit("auto", data[keys], horizon=6, training=Training(epochs=0))
     errors = [sum(column.mae for column in each.scores.columns.values()) for each in (informed, blind)]
     assert len(informed.scores.columns) == 350 and errors[0] <= errors[1]
+
+
+def test_going_on_sale_is_no_huge_factor_for_a_series_that_never_was():
+    """A first sale without a price would otherwise be multiplied by it."""
+    random, months, frames = np.random.default_rng(0), pd.date_range("2015", periods=60, freq="MS"), []
+    for number in range(30):
+        is_on_sale = random.random(60) > 0.15 if number else np.arange(60) >= 50
+        price = is_on_sale * random.uniform(9, 11, 60)
+        units = is_on_sale * 100 * np.exp(random.normal(0, 0.2, 60).cumsum())
+        frames.append(pd.DataFrame({"month": months, "item": f"i{number}", "units": units, "price": price}))
+    training = Training(epochs=0, target="units", known="price", split="46,7,7")
+    forecaster = fit("auto", pd.concat(frames), horizon=3, training=training)
+    windows = forecaster.match(pd.concat(frames))
+    gain = forecaster.fitted.network.effects(windows.batch(torch.tensor([57]))).gain
+    assert gain[0, -3:, windows.names.index("i0 units")].abs().max() < 1

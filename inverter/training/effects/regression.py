@@ -1,5 +1,6 @@
 """Regressing targets on features once the level and the season are filtered out of both, with spikes weighted down."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -76,7 +77,12 @@ class Regression:
         """The median effect while the series is open, or over all rows if it never is."""
         is_open = self._is_open()
         is_open = is_open | ~is_open.any(dim=-1, keepdim=True)
-        return effect.masked_fill(~is_open, torch.nan).nanmedian(dim=-1, keepdim=True).values
+        usual = effect.masked_fill(~is_open, torch.nan).nanmedian(dim=-1, keepdim=True).values
+        if self.zero is None:
+            return usual
+        # A series that has hardly begun is usually closed. Measured from that, its opening would be a huge factor.
+        typical = usual.nanmedian()
+        return torch.where(usual < typical + math.log(CLOSED), typical, usual)
 
     def _is_open(self) -> Tensor:
         """Above the least value. A sparse series mostly rests there, which would make each sale a spike."""
