@@ -15,6 +15,8 @@ from inverter.data.split import Split
 from inverter.data.windows import Windows
 from inverter.training.effects import fit_effects
 from inverter.training.effects.patterns import days_of
+from inverter.training.effects.regression import Regression
+from inverter.training.effects.smoothing import Smoother
 from tests.quick import commuters, quick_fit, waves
 
 DAYS = pd.date_range("2019-01-01", "2022-12-31")
@@ -175,14 +177,10 @@ def test_each_series_own_prices_do_no_harm_on_stallion(real_data):
 
 def test_going_on_sale_is_no_huge_factor_for_a_series_that_never_was():
     """A first sale without a price would otherwise be multiplied by it."""
-    random, months, frames = np.random.default_rng(0), pd.date_range("2015", periods=60, freq="MS"), []
-    for number in range(30):
-        is_on_sale = random.random(60) > 0.15 if number else np.arange(60) >= 50
-        price = is_on_sale * random.uniform(9, 11, 60)
-        units = is_on_sale * 100 * np.exp(random.normal(0, 0.2, 60).cumsum())
-        frames.append(pd.DataFrame({"month": months, "item": f"i{number}", "units": units, "price": price}))
-    training = Training(epochs=0, target="units", known="price", split="46,7,7")
-    forecaster = fit("auto", pd.concat(frames), horizon=3, training=training)
-    windows = forecaster.match(pd.concat(frames))
-    gain = forecaster.fitted.network.effects(windows.batch(torch.tensor([57]))).gain
-    assert gain[0, -3:, windows.names.index("i0 units")].abs().max() < 1
+    is_on_sale = torch.rand(10, 1, 60) > 0.15
+    is_on_sale[0] = False
+    units = (is_on_sale * (1 + 0.05 * torch.randn(10, 1, 60))).double()
+    regression = Regression(units, Smoother(reach=12, period=1), zero=torch.zeros(10, 1, 1).double())
+    found = regression.fit((~is_on_sale).double(), torch.zeros(1).double())
+    assert found.weights[0].item() < -2.5
+    assert found.bias.abs().max() < 0.01  # which is the logarithm of the factor while on sale
