@@ -1,6 +1,5 @@
 """Choosing the device that a model runs on, and how it computes there."""
 
-import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -8,9 +7,7 @@ from typing import Any
 
 import torch
 
-from inverter.errors import InverterError, cause
-
-log = logging.getLogger("inverter")
+from inverter.errors import InverterError, cause, log
 
 CPU = torch.device("cpu")
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

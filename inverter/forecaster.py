@@ -1,6 +1,5 @@
 """The table level: fit(), load() and the Forecaster that they return."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +12,7 @@ from inverter.data.rereading import carry_over, read_like, ready_for_model
 from inverter.data.split import SplitSpec
 from inverter.data.windows import Windows
 from inverter.devices import choose_device
+from inverter.errors import log
 from inverter.files import PathLike, is_stream, require_writable
 from inverter.forecast.long_format import as_long
 from inverter.forecast.plan import forecast_origin
@@ -28,8 +28,6 @@ from inverter.training.choices import Outline, starting_point
 from inverter.training.evaluation import held_out_scores
 from inverter.training.processes import is_main_process
 from inverter.training.run import run_stages
-
-log = logging.getLogger("inverter")
 
 Data = PathLike | pd.DataFrame | Any  # or anything that converts to an array
 

@@ -1,7 +1,6 @@
 """The commands as one program, and the messages that its failures end in."""
 
 import errno
-import logging
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -14,10 +13,8 @@ from inverter.cli.bench import bench
 from inverter.cli.check import check
 from inverter.cli.console import showing_notices, showing_results
 from inverter.cli.demo import demo
-from inverter.errors import InverterError, cause, naming_flags
+from inverter.errors import InverterError, cause, log, naming_flags
 from inverter.version import __version__
-
-log = logging.getLogger("inverter")
 
 NO_MEMORY = "(?i)can(no|')t allocate memory|not enough memory|out of memory|bad_alloc"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -1,6 +1,5 @@
 """The scaling sweep as a command."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import closing
 from itertools import groupby
@@ -12,13 +11,11 @@ from cyclopts import Parameter
 from inverter.adapt.blueprint import NAMES
 from inverter.cli.console import printable
 from inverter.cli.output import make_folder
-from inverter.errors import InverterError
+from inverter.errors import InverterError, log
 from inverter.files import require_writable
 from inverter.speed import report
 from inverter.speed.settings import Sweep
 from inverter.speed.sweep import Run
-
-log = logging.getLogger("inverter")
 
 SweepFlags = Annotated[Sweep, Parameter(name="*", consume_multiple=True, negative=(), show_default=False)]
 USUAL_SWEEP = Sweep()

@@ -1,6 +1,5 @@
 """The commands, each a thin shell around the Python interface."""
 
-import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -40,7 +39,7 @@ from inverter.cli.output import (
     report_events,
     unused_name,
 )
-from inverter.errors import InverterError
+from inverter.errors import InverterError, log
 from inverter.files import is_stream
 from inverter.forecaster import Forecaster
 from inverter.forecaster import fit as fit_forecaster
@@ -48,8 +47,6 @@ from inverter.relations import compare_with_labels, take_labels
 from inverter.relations import events as find_events
 from inverter.training.choices import Outline
 from inverter.training.processes import is_main_process
-
-log = logging.getLogger("inverter")
 
 
 def fit(

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
+from inverter.errors import log
 from inverter.training.processes import is_helper
-
-log = logging.getLogger("inverter")
 
 
 class Notices(logging.Handler):

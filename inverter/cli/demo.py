@@ -1,6 +1,5 @@
 """The whole product on generated data, with no file or network."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -9,14 +8,12 @@ from cyclopts import Parameter
 from inverter.cli.flags import Accelerator
 from inverter.cli.output import emit_table, make_folder
 from inverter.devices import choose_device
-from inverter.errors import InverterError
+from inverter.errors import InverterError, log
 from inverter.forecaster import fit
 from inverter.model import invert
 from inverter.relations import clusters, events
 from inverter.seeding import seeded
 from inverter.training import Training
-
-log = logging.getLogger("inverter")
 
 LOOKBACK, HORIZON, LEVEL = 24, 6, 90
 BROKEN, BREAK_START, BREAK_ROWS, WATCHED_ROWS = "a2", 19_000, 300, 2_000

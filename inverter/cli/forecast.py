@@ -1,6 +1,5 @@
 """The forecast command: from a model file, or in one go from a table."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -28,14 +27,12 @@ from inverter.cli.flags import (
 )
 from inverter.cli.output import check_outputs, emit_table
 from inverter.data import read_table
-from inverter.errors import InverterError
+from inverter.errors import InverterError, log
 from inverter.forecast.long_format import as_long
 from inverter.forecast.prediction import Uncertainty
 from inverter.forecaster import fit
 from inverter.plots.choice import require_columns
 from inverter.training.processes import is_main_process
-
-log = logging.getLogger("inverter")
 
 Attention = Annotated[
     str | None,

@@ -1,7 +1,6 @@
 """Where a command's results go, checked before any work starts."""
 
 import json
-import logging
 import os
 import sys
 from collections.abc import Iterable
@@ -11,11 +10,9 @@ import pandas as pd
 
 from inverter.cli.console import printable
 from inverter.data.write import TABLE_SUFFIXES, table_format, write_csv, write_table
-from inverter.errors import InverterError
+from inverter.errors import InverterError, log
 from inverter.files import PICTURE_FORMATS, is_stream, require_writable
 from inverter.forecast.scores import MOST_COLUMNS_SHOWN, Scores
-
-log = logging.getLogger("inverter")
 
 STANDARD_STREAM = Path("-")
 MODEL_SUFFIXES = (".safetensors", ".onnx")

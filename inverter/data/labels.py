@@ -1,6 +1,5 @@
 """Columns of text, which a table holds as each label's number. Labels match whatever their case and spacing."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -9,9 +8,7 @@ import pandas as pd
 
 from inverter.data.names import name_key, quoted
 from inverter.data.table import Table
-from inverter.errors import InverterError
-
-log = logging.getLogger("inverter")
+from inverter.errors import InverterError, log
 
 Labels = Mapping[str, tuple[str, ...]]  # by measure
 

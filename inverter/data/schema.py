@@ -1,6 +1,5 @@
 """What a model knows about its table: the columns in their one order, their scales and roles, the step and the zone."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,9 +15,7 @@ from inverter.data.roles import Role, assign_series
 from inverter.data.scales import NO_SCALE, column_statistics
 from inverter.data.split import Split
 from inverter.data.table import ColumnKey, Table
-from inverter.errors import InverterError, option
-
-log = logging.getLogger("inverter")
+from inverter.errors import InverterError, log, option
 
 UNSEEN = 0  # the id of any name that the model was not trained on
 

@@ -1,6 +1,5 @@
 """Which rows a model has learned from, so that it is never judged on them by accident."""
 
-import logging
 import math
 from dataclasses import dataclass, replace
 
@@ -10,9 +9,7 @@ from torch import Tensor
 
 from inverter.data.split import ChosenSplit, Split
 from inverter.data.windows import Windows
-from inverter.errors import InverterError, option
-
-log = logging.getLogger("inverter")
+from inverter.errors import InverterError, log, option
 
 FEWEST_HELD_OUT = 2  # rows in a part
 

@@ -1,13 +1,10 @@
 """Splitting rows by time into training, validation and test parts."""
 
-import logging
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from inverter.errors import InverterError, option
-
-log = logging.getLogger("inverter")
+from inverter.errors import InverterError, log, option
 
 SplitSpec = str | Sequence[float]
 

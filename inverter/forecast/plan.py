@@ -1,16 +1,12 @@
 """Where a forecast starts, and what it needs of the rows around that point."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 
 from inverter.data.names import quoted
 from inverter.data.windows import Windows
-from inverter.errors import InverterError
+from inverter.errors import InverterError, log
 from inverter.model.standardise import steps_since_observed
-
-log = logging.getLogger("inverter")
 
 
 def forecast_origin(windows: Windows) -> int:

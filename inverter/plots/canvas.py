@@ -1,7 +1,6 @@
 """A figure on which users' text stays text, saved whole or not at all."""
 
 import io
-import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,10 +12,8 @@ from matplotlib import dates, font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from inverter.errors import InverterError
+from inverter.errors import InverterError, log
 from inverter.files import PICTURE_FORMATS, PathLike, write_atomically
-
-log = logging.getLogger("inverter")
 
 CJK_FONTS = (
     "Noto Sans CJK JP",

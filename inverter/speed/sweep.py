@@ -1,6 +1,5 @@
 """Which cell is measured when, so that the back ends take turns and the run keeps to its time budget."""
 
-import logging
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,14 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from inverter.adapt import NAMES
-from inverter.errors import InverterError
+from inverter.errors import InverterError, log
 from inverter.speed.cells import MATMUL, CurveEnded
 from inverter.speed.curves import Cell, Comparison, Curve, median_seconds, memory
 from inverter.speed.measure import Load, summary
 from inverter.speed.settings import DEPTH, STEPS, Setting, Sweep
 from inverter.speed.worker import Worker
-
-log = logging.getLogger("inverter")
 
 TOKENS = {"cpu": 512, "cuda": 32_768}
 SHARES = {"train": 2, "infer": 1}  # of the budget

@@ -16,11 +16,9 @@ from torch.overrides import TorchFunctionMode
 
 from inverter.data.schema import UNSEEN, Schema
 from inverter.data.windows import Batch
-from inverter.errors import InverterError, cause
+from inverter.errors import InverterError, cause, log
 from inverter.files import PathLike, write_atomically
 from inverter.training import Fitted
-
-log = logging.getLogger("inverter")
 
 FLOAT32_OFFSET = 1e3  # in standard deviations; past it, float32 input would blur the signal
 TOLERANCE = 2e-3

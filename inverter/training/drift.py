@@ -1,6 +1,5 @@
 """Finding the targets that are forecast better when their covariates' effects are resized in each window."""
 
-import logging
 from dataclasses import replace
 
 import torch
@@ -8,12 +7,11 @@ from torch import Tensor
 
 from inverter.data.names import quoted
 from inverter.data.windows import Windows
+from inverter.errors import log
 from inverter.forecast.by_step import MOST_ROLES
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.drift import lag_of_changes
 from inverter.forecast.start import Starter
-
-log = logging.getLogger("inverter")
 
 FEWEST_ROWS, FEWEST_LAGS = 200, 8  # in a window
 TRIED_ROWS = 8192  # the newest

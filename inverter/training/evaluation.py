@@ -1,16 +1,13 @@
 """Scoring a fitted model on a table, and never silently on rows that it has learned from."""
 
-import logging
 from dataclasses import replace
 
 from inverter.data.split import ChosenSplit, Split, SplitSpec, split_rows
 from inverter.data.windows import Windows
-from inverter.errors import InverterError, option
+from inverter.errors import InverterError, log, option
 from inverter.forecast.intervals import band
 from inverter.forecast.scores import DEFAULT_LEVEL, Scores, score_windows
 from inverter.training.fitted import Fitted
-
-log = logging.getLogger("inverter")
 
 USUAL_LEVELS = (50, 60, 70, 75, 80, 90, 95, 98, 99)
 

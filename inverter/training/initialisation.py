@@ -1,7 +1,6 @@
 """Where training starts: the best linear model, so that the network has to learn only what that misses."""
 
 import copy
-import logging
 
 import torch
 from torch import Tensor
@@ -9,12 +8,11 @@ from torch import Tensor
 from inverter.data.calendar import possible_calendars
 from inverter.data.split import Split
 from inverter.data.windows import Windows
+from inverter.errors import log
 from inverter.forecast.column_model import ColumnModel
 from inverter.model import InvertedModel
 from inverter.training.ridge import Ridge, fit_ridge, mean_cycles
 from inverter.training.settings import Training
-
-log = logging.getLogger("inverter")
 
 CALENDAR_GAIN = 0.005  # a smaller drop in validation error is noise
 

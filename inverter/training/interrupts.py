@@ -1,6 +1,5 @@
 """Holding back Ctrl-C and SIGTERM, so that training can stop between two steps and keep its best model."""
 
-import logging
 import signal
 import threading
 import time
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-log = logging.getLogger("inverter")
+from inverter.errors import log
 
 DEFAULT_HANDLERS: dict[signal.Signals, Any] = {
     signal.SIGINT: signal.default_int_handler,

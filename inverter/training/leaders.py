@@ -1,15 +1,12 @@
 """Finding the variates that plainly follow another. A network needs far more rows to find and copy them."""
 
-import logging
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from inverter.data.windows import Windows
+from inverter.errors import log
 from inverter.forecast.leaders import Link
-
-log = logging.getLogger("inverter")
 
 FEWEST_ROWS, MOST_ROWS = 200, 2048
 MOST_VARIATES, LONGEST_LAG = 512, 48  # the search grows with the square of the one, times the other

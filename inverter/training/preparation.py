@@ -1,7 +1,6 @@
 """The first stage of a fit: from a table and a model, or the outline of one, to a record and its windows."""
 
 import copy
-import logging
 from dataclasses import replace
 from itertools import compress
 
@@ -16,7 +15,7 @@ from inverter.data.seasons import find_seasons
 from inverter.data.span import Span
 from inverter.data.split import ChosenSplit, Split, choose_split, split_for_training
 from inverter.data.windows import Windows
-from inverter.errors import InverterError, option
+from inverter.errors import InverterError, log, option
 from inverter.forecast.column_model import ColumnModel
 from inverter.model import InvertedModel
 from inverter.prior.network import pretrained
@@ -29,8 +28,6 @@ from inverter.training.initialisation import is_trained
 from inverter.training.leaders import find_links
 from inverter.training.settings import Training
 from inverter.version import __version__
-
-log = logging.getLogger("inverter")
 
 
 def prepare(

@@ -1,7 +1,6 @@
 """The last stage of a fit: once it is scored, the model learns from the held-out rows too, which are the newest."""
 
 import copy
-import logging
 import math
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ import torch
 
 from inverter.data.split import ChosenSplit, Split
 from inverter.data.windows import Windows
+from inverter.errors import log
 from inverter.forecast.column_model import ColumnModel
 from inverter.relations.anomalies.calibration import rescale_attention
 from inverter.seeding import seeded
@@ -23,8 +23,6 @@ from inverter.training.settings import Training
 from inverter.training.stages import require_initialised
 from inverter.training.trainer import Trainer
 from inverter.training.validation import Validator
-
-log = logging.getLogger("inverter")
 
 # The further training is short and slow: nothing is left to validate it, and the alarms were set on the old weights.
 EPOCH_SHARE = 0.25  # of the epochs that led to the best one

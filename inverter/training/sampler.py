@@ -10,12 +10,10 @@ from torch import Tensor
 
 from inverter.data.schema import UNSEEN
 from inverter.data.windows import Windows
-from inverter.errors import InverterError, option
+from inverter.errors import InverterError, log, option
 from inverter.forecast.column_model import ColumnModel
 from inverter.forecast.places import require_tokens
 from inverter.training.settings import Training
-
-log = logging.getLogger("inverter")
 
 TOKENS_PER_STEP = 2048
 MIN_BATCH, MAX_BATCH = 4, 64

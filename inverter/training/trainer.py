@@ -1,7 +1,6 @@
 """The training loop."""
 
 import copy
-import logging
 import math
 from typing import cast
 
@@ -13,7 +12,7 @@ from inverter.data.names import quoted
 from inverter.data.split import Split
 from inverter.data.windows import Batch, Windows
 from inverter.devices import autocast, choose_precision, deterministic
-from inverter.errors import InverterError, cause, option
+from inverter.errors import InverterError, cause, log, option
 from inverter.forecast.column_model import ColumnModel
 from inverter.prior.outlook import Outlook
 from inverter.training.by_step import fit_by_step, stepped_starts
@@ -28,8 +27,6 @@ from inverter.training.progress import progress_bar
 from inverter.training.sampler import Draw, Sampler, suit_layer
 from inverter.training.settings import Training
 from inverter.training.validation import Validator, packed_starts
-
-log = logging.getLogger("inverter")
 
 CHECKED_TOKENS = 2**12  # enough to tell whether the forecasts are finite
 STEPS_PER_READING = 50  # of the loss, for the progress bar; each reading makes a GPU wait

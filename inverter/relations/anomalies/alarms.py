@@ -1,7 +1,5 @@
 """A score, a flag and the variates to blame, for each row of a table."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 
@@ -9,15 +7,13 @@ from inverter.data import Table
 from inverter.data.names import quoted
 from inverter.data.schema import UNSEEN
 from inverter.data.windows import Windows
-from inverter.errors import InverterError
+from inverter.errors import InverterError, log
 from inverter.forecast.column_model import ColumnModel
 from inverter.relations.anomalies.calibration import FEWEST_SCORES, Detector
 from inverter.relations.anomalies.events import blame
 from inverter.relations.anomalies.evidence import Evidence, anomaly_score
 from inverter.relations.anomalies.signals import LARGEST, read_signals
 from inverter.relations.anomalies.smoothing import BLOCK, FEWEST_BLOCKS
-
-log = logging.getLogger("inverter")
 
 FEWEST_ALARMS = 5  # among the rows that a threshold rests on, for it to be measured and not extrapolated
 EARLY_WEIGHT = 0.5  # in the first lookback, the medians rest on few rows, and no threshold was measured

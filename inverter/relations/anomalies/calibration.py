@@ -1,6 +1,5 @@
 """What a fit learns for its alarms: the normal state, and the scores that normal rows reach."""
 
-import logging
 from dataclasses import dataclass, replace
 from numbers import Real
 
@@ -9,13 +8,11 @@ import numpy as np
 from inverter.data.names import quoted
 from inverter.data.split import Split
 from inverter.data.windows import Windows
-from inverter.errors import InverterError, option
+from inverter.errors import InverterError, log, option
 from inverter.forecast.column_model import ColumnModel
 from inverter.relations.anomalies.evidence import AttentionTerm, NormalState, anomaly_score
 from inverter.relations.anomalies.signals import Signals, read_signals
 from inverter.relations.anomalies.smoothing import RECENT
-
-log = logging.getLogger("inverter")
 
 LOWEST_RATE, HIGHEST_RATE = 1e-4, 0.5
 RATES = np.geomspace(LOWEST_RATE, HIGHEST_RATE, 64)  # model files hold a threshold for each

@@ -1,6 +1,5 @@
 """The mean attention map as a named table: square, or each variate's top partners."""
 
-import logging
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,11 +8,9 @@ import torch
 from torch import Tensor
 
 from inverter.data.windows import Windows
-from inverter.errors import LARGEST_SIZE, option, require_count
+from inverter.errors import LARGEST_SIZE, log, option, require_count
 from inverter.forecast.column_model import ColumnModel
 from inverter.relations.maps.attention import choose_origins, mean_map_rows
-
-log = logging.getLogger("inverter")
 
 MOST_SQUARE = 2048
 DEFAULT_TOP = 10

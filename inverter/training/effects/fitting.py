@@ -1,6 +1,5 @@
 """The effects of a table's covariates and dates, and dropping the covariates that have none."""
 
-import logging
 import math
 from collections import defaultdict
 
@@ -11,13 +10,12 @@ from torch import Tensor
 from inverter.data.names import quoted
 from inverter.data.schema import Schema
 from inverter.data.windows import Windows
+from inverter.errors import log
 from inverter.forecast.effects import COVARIATES, DATES, Effects
 from inverter.training.effects.covariates import CovariateSearch, Response
 from inverter.training.effects.dates import DateResponse, date_response, has_dates
 from inverter.training.effects.selection import LEAST_GAIN
 from inverter.training.effects.smoothing import Smoother
-
-log = logging.getLogger("inverter")
 
 FEW_COLUMNS = 8  # of a wide table, up to which each chooses its covariates by itself
 FEWEST_SEASONS = 3  # with fewer, filtering one season leaves the mirror image of another, and folds share their noise
