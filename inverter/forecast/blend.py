@@ -13,6 +13,7 @@ PARTS = 8  # shares come in eighths
 # How far the table's shares are expected to lie from those that it had, and a column's from the table's.
 TABLE_SPREAD, COLUMN_SPREAD = 0.15, 0.15
 TRAINED_SHARES = (0.0, 0.75)  # what a network that was trained on a long table is expected to earn
+LEVEL_SHARES = (0.5, 0.5)  # the same, if the prior is held to the network's lookback
 HALF_TRAINED = 30  # the horizons in a training part that earn half of that
 FEWEST_LEFT_OUT, SHARE_LEFT_OUT = 4, 0.0005  # of the largest held-out distances
 REACH = 2.0  # how many times the next one is still trusted
@@ -68,10 +69,10 @@ class Candidates(NamedTuple):
         )
 
 
-def expected_shares(training_rows: int, horizon: int) -> Tensor:
+def expected_shares(training_rows: int, horizon: int, prior_sees_more: bool) -> Tensor:
     """Of a newly trained network, before any held-out row has spoken."""
     horizons = training_rows / min(horizon, LONGEST_SHARED_ERROR)
-    return torch.tensor(TRAINED_SHARES) * horizons / (horizons + HALF_TRAINED)
+    return torch.tensor(TRAINED_SHARES if prior_sees_more else LEVEL_SHARES) * horizons / (horizons + HALF_TRAINED)
 
 
 def measure_reach(candidates: Candidates, is_scored: Tensor) -> Tensor:

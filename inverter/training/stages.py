@@ -98,7 +98,8 @@ def train(
     with seeded(processes.device, training.seed + processes.rank), torch.enable_grad():
         history = Trainer(network, windows, fitted.span.split, training, processes).run(interrupt or Interrupt())
     if network.correction is not None and fitted.intervals is None:  # no held-out rows have settled the shares yet
-        network.correction.shares[:] = expected_shares(fitted.span.split.train, network.horizon)
+        prior_sees_more = fitted.context > network.lookback
+        network.correction.shares[:] = expected_shares(fitted.span.split.train, network.horizon, prior_sees_more)
     return replace(fitted, network=network, history=tuple(history), scores=None)
 
 
