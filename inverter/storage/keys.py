@@ -21,9 +21,7 @@ from inverter.forecast.intervals import Intervals
 from inverter.forecast.scores import Errors, Scores
 from inverter.model import InvertedModel
 from inverter.prior.network import frozen
-from inverter.relations.anomalies.calibration import Detector
-from inverter.relations.anomalies.evidence import AttentionTerm, ErrorTerm, NormalState, RelationTerm
-from inverter.relations.anomalies.gaussian import Gaussian
+from inverter.storage.detector_keys import read_detector, write_detector
 from inverter.storage.effect_keys import EFFECT_TENSORS, read_effects, read_start, write_effects, write_start
 from inverter.training.fitted import Fitted, Validation
 from inverter.training.settings import Training
@@ -125,7 +123,7 @@ def _write_tensors(fitted: Fitted, baselines: Baselines) -> Tensors:
         tensors |= {"intervals.growth": fitted.intervals.growth, "intervals.widths": fitted.intervals.widths}
         tensors["intervals.by_time"] = fitted.intervals.by_time
     if fitted.detector is not None:
-        tensors |= _write_detector(fitted.detector)
+        tensors |= write_detector(fitted.detector)
     return tensors
 
 
@@ -169,7 +167,7 @@ def from_contents(contents: Contents, model: InvertedModel) -> Fitted:
         baselines=Baselines(ridge=tensors["baselines.ridge"], period=metadata["baselines"]["seasonal_period"]),
         history=tuple(Validation(mse=epoch["mse"], windows=epoch["windows"]) for epoch in metadata["history"]),
         intervals=metadata["intervals"] and _read_intervals(contents),
-        detector=metadata["detector"] and _read_detector(contents),
+        detector=metadata["detector"] and read_detector(contents.under("detector."), metadata["detector"]["rows"]),
         scores=metadata["scores"] and _read_scores(metadata["scores"]),
     )
 
@@ -252,51 +250,4 @@ def _read_intervals(contents: Contents) -> Intervals:
     tensors = contents.under("intervals.")
     return Intervals(
         tensors["growth"], tensors["widths"], tensors["by_time"], windows=contents.metadata["intervals"]["windows"]
-    )
-
-
-def _write_detector(detector: Detector) -> Tensors:
-    error, relation = detector.normal.error, detector.normal.relation
-    arrays = {
-        "constant": detector.constant,
-        "judged": detector.judged,
-        "thresholds": detector.thresholds,
-        "error.mean": error.gaussian.mean,
-        "error.scale": error.gaussian.scale,
-        "error.loadings": error.gaussian.loadings,
-        "error.variance": error.variance,
-        "relation.mean": relation.gaussian.mean,
-        "relation.scale": relation.gaussian.scale,
-        "relation.loadings": relation.gaussian.loadings,
-        "relation.variance": relation.variance,
-        "relation.recent_share": relation.recent_share,
-        "relation.level_scale": relation.level_scale,
-        "relation.distance_weight": relation.distance_weight,
-        "relation.sum_weight": relation.sum_weight,
-        "attention.scale": detector.normal.attention.scale,
-    }
-    return {f"detector.{key}": torch.tensor(array) for key, array in arrays.items()}
-
-
-def _read_detector(contents: Contents) -> Detector:
-    arrays = {key: tensor.numpy() for key, tensor in contents.under("detector.").items()}
-
-    def gaussian(term: str) -> Gaussian:
-        return Gaussian(mean=arrays[f"{term}.mean"], scale=arrays[f"{term}.scale"], loadings=arrays[f"{term}.loadings"])
-
-    relation = RelationTerm(
-        gaussian=gaussian("relation"),
-        variance=arrays["relation.variance"],
-        recent_share=arrays["relation.recent_share"],
-        level_scale=arrays["relation.level_scale"],
-        distance_weight=arrays["relation.distance_weight"],
-        sum_weight=arrays["relation.sum_weight"],
-    )
-    error = ErrorTerm(gaussian=gaussian("error"), variance=arrays["error.variance"])
-    return Detector(
-        normal=NormalState(error, relation, AttentionTerm(scale=arrays["attention.scale"])),
-        constant=arrays["constant"],
-        judged=arrays["judged"],
-        thresholds=arrays["thresholds"],
-        rows=contents.metadata["detector"]["rows"],
     )
