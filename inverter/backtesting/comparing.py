@@ -64,7 +64,7 @@ def compare(
     Outline(REFERENCE, horizon, lookback)  # bad sizes are no fault of any layer
     invert(REFERENCE, lookback=lookback or 96, horizon=horizon, **_options_for(REFERENCE, options))
     table = read_table(data, reading)
-    width = options.get("dim") or _shared_width(layers.values(), options)
+    width = None if options.get("dim") else _shared_width(layers.values(), options)
 
     steps, runs, failures = Steps(), [], {}
     plan = list(product(range(training.seed, training.seed + seeds), layers))  # so that Ctrl-C leaves some of each

@@ -20,7 +20,7 @@ from inverter.data.schema import Schema
 from inverter.data.split import parse_split
 from inverter.errors import InverterError, log, option, require_count
 from inverter.forecast.intervals import band
-from inverter.forecast.prediction import Numbers, Uncertainty, in_units, predict
+from inverter.forecast.prediction import USUAL_LEVEL, Numbers, Uncertainty, in_units, predict
 from inverter.forecast.scores import rival_forecasts
 from inverter.forecaster import Data, Forecaster, fit
 from inverter.model import InvertedModel
@@ -30,7 +30,7 @@ from inverter.training.interrupts import keeping_what_is_done
 from inverter.training.preparation import rows_with_targets
 from inverter.training.progress import Steps, progress_bar
 
-USUAL_LEVEL, USUAL_QUANTILES = 80.0, (0.1, 0.5, 0.9)
+USUAL_QUANTILES = (0.1, 0.5, 0.9)
 
 
 def backtest(
@@ -89,7 +89,7 @@ def backtest(
     clocked = ready_for_model(table, reading, None)
     rows = int(rows_with_targets(clocked, Schema.empty(), training).max(initial=-1)) + 1
     cutoffs = [cutoff_at(clocked, origin, horizon) for origin in choose_origins(rows, horizon, windows, stride)]
-    table = clocked if clocked.source is None else clocked.source.table
+    table = clocked.unclocked
 
     groups = [[cutoff] for cutoff in cutoffs] if refit else [cutoffs]
     steps, outcomes = Steps(), []
@@ -150,11 +150,11 @@ def _outcome(forecaster: Forecaster, table: Table, cutoff: Cutoff, shown: Uncert
         forecasts[name] = Points(mean, {q: np.maximum(mean + ndtri(q) * widths, floor) for q in quantiles})
 
     all_times = table.index(0, len(table.values))
-    if isinstance(times, pd.DatetimeIndex) and isinstance(all_times, pd.DatetimeIndex) and times.tz is not None:
-        times = times.tz_convert(all_times.tz)
     # Fiscal periods may end a week later than foreseen, so where no row is skipped, rows go by their place.
     if windows.table.source is None:
         times = table.index(cutoff.start, cutoff.start + len(times))
+    elif isinstance(times, pd.DatetimeIndex) and isinstance(all_times, pd.DatetimeIndex) and times.tz is not None:
+        times = times.tz_convert(all_times.tz)
     actual = pd.DataFrame(table.values, all_times, table.names, copy=False).reindex(times)[windows.targets].to_numpy()
     season = baselines.period if fitted.seasons else 1
     scale = _mean_change(history, season, power=1)

@@ -1,6 +1,7 @@
 """One training run, measured. `compare` and the benchmarks are loops over these."""
 
 import logging
+import math
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -54,7 +55,7 @@ class Trial:
     @property
     def validation_mse(self) -> float:
         """That of the epoch that was kept. NaN without a validation part."""
-        return min((epoch.mse for epoch in self.fitted.history if epoch.mse == epoch.mse), default=float("nan"))
+        return min((epoch.mse for epoch in self.fitted.history if not math.isnan(epoch.mse)), default=math.nan)
 
     def forecast_seconds(self) -> float:
         """For one window of all the variates."""

@@ -17,9 +17,8 @@ from inverter.backtesting import compare as run_compare
 from inverter.cli import INTERRUPTED, flags
 from inverter.cli.console import printable
 from inverter.cli.flags import AS_FOUND, DEFAULT_RECIPE, Architecture, Data, Json, Lookback, Plot, PlotColumns
-from inverter.cli.output import STANDARD_STREAM, check_outputs, emit_table
+from inverter.cli.output import check_outputs, emit_table, may_be_standard_output
 from inverter.data import read_table
-from inverter.files import is_stream
 from inverter.plots.choice import require_columns
 
 Horizon = Annotated[int, Parameter(help="Time steps to forecast.")]
@@ -99,9 +98,8 @@ def _emit(
     plot: Path | None,
     **picture: Any,
 ) -> None:
-    carries_table = out is not None and (out == STANDARD_STREAM or is_stream(out))
     text = json_module.dumps(result.to_dict()) if as_json else printable(str(result))
-    print(text, file=sys.stderr if carries_table else sys.stdout)
+    print(text, file=sys.stderr if may_be_standard_output(out) else sys.stdout)
     if out is not None:
         emit_table(table, out, index=False)
     if plot is not None:

@@ -36,11 +36,11 @@ from inverter.cli.output import (
     check_outputs,
     emit_scores,
     emit_table,
+    may_be_standard_output,
     report_events,
     unused_name,
 )
 from inverter.errors import InverterError, log
-from inverter.files import is_stream
 from inverter.forecaster import Forecaster
 from inverter.forecaster import fit as fit_forecaster
 from inverter.relations import compare_with_labels, take_labels
@@ -159,7 +159,7 @@ def detect(
     report_events(frame, found)
     if truth is not None:
         figures = compare_with_labels(frame, windows, truth).to_string(float_format="{:.3f}".format, index_names=False)
-        carries_table = out is None or any(path == STANDARD_STREAM or is_stream(path) for path in (out, events or out))
+        carries_table = out is None or may_be_standard_output(out) or may_be_standard_output(events)
         print(figures, file=sys.stderr if carries_table else sys.stdout)
     if plot is not None:
         from inverter.plots.anomalies import plot_anomalies

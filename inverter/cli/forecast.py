@@ -77,7 +77,7 @@ def forecast(
             return
         scores = forecaster.scores
         if scores and level and level[0] in scores.coverages:
-            scores = replace(scores, level=level[0], coverage=scores.coverages[level[0]])
+            scores = scores.at_level(level[0])
         for line in str(scores or "").splitlines():  # standard output may be carrying the CSV
             log.info(line)
     else:

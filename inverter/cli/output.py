@@ -69,6 +69,11 @@ def unused_name(stem: str, suffix: str) -> Path:
     return path
 
 
+def may_be_standard_output(path: Path | None) -> bool:
+    """Then whatever else a command prints must go to standard error."""
+    return path is not None and (path == STANDARD_STREAM or is_stream(path))
+
+
 def emit_table(frame: pd.DataFrame, out: Path | None, index: bool = True) -> None:
     frame = frame if index else frame.set_index(frame.columns[0])
     if out is None or out == STANDARD_STREAM:

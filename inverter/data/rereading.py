@@ -40,21 +40,21 @@ def carry_over(trained: Reading, given: Reading) -> Reading:
 
 def ready_for_model(table: Table, reading: Reading, schema: Schema | None) -> Table:
     """Without its outliers, unless they are to be kept, and on the clock of the model, which may be a new one."""
-    table = table if table.source is None else table.source.table
-    table = table.as_read if reading.outliers == "keep" else without_outliers(table, schema)
+    table = table.as_read if reading.outliers == "keep" else without_outliers(table.unclocked, schema)
     return on_model_clock(table, schema, reading.keep)
 
 
 def _as_far_as_it_applies(trained: Reading, raw: RawTable, given: Reading) -> Reading:
     """A later table may lack a column that was named, as when a frame has its time in the index."""
     time, ids = raw.split([trained.time or "none"]), raw.split(trained.id)
+    kept = raw.find(given.keep)
     has_time = trained.ignores_time or len(raw.find(time)) == len(time)
     has_ids = ",".join(ids).lower() == "none" or len(raw.find(ids)) == len(ids)
     return replace(
         trained,
         time=trained.time if has_time else None,
         id=trained.id if has_ids else (),
-        drop=tuple(name for name in raw.find(raw.split(trained.drop)) if name not in raw.find(given.keep)),
+        drop=tuple(name for name in raw.find(raw.split(trained.drop)) if name not in kept),
         time_across=trained.time_across if raw.is_file else None,
         step=None if raw.unnamed and not raw.is_file else trained.step,
     )

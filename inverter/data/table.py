@@ -94,10 +94,14 @@ class Table:
     source: Source | None = field(default=None, repr=False)
 
     @property
+    def unclocked(self) -> "Table":
+        """The table as it was before any model's clock, with its bad cells still missing."""
+        return self if self.source is None else self.source.table
+
+    @property
     def as_read(self) -> "Table":
         """The table with every row and every cell of the input."""
-        table = self if self.source is None else self.source.table
-        return table.with_outliers or table
+        return self.unclocked.with_outliers or self.unclocked
 
     def key(self, name: str) -> ColumnKey:
         """The series and the measure of the variate with this name."""

@@ -22,6 +22,7 @@ from inverter.prior.outlook import Outlook
 
 Numbers = float | Iterable[float] | None
 
+USUAL_LEVEL = 80.0  # of the band that a picture or a backtest shows unasked
 LOWEST_QUANTILE = 0.0005  # the lower end of the widest band
 
 

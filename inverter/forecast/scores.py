@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -80,6 +80,10 @@ class Scores:
         if level == ["prior"]:
             return "The model is level with the prior alone, and beats the other baselines on MSE."
         return "The model does no better than a baseline on MSE."
+
+    def at_level(self, level: float) -> "Scores":
+        """With the coverage of another of the levels that were measured."""
+        return replace(self, level=level, coverage=self.coverages.get(level))
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from inverter.data.schema import UNSEEN
 from inverter.data.windows import Batch
 from inverter.forecast.drift import Drift, lag_of_changes, measure_drift
 from inverter.forecast.effects import COVARIATES, Effects
@@ -33,7 +34,7 @@ class Starter(nn.Module):
         self.prior, self.seasons, self.horizon = prior, seasons, horizon
         self.leaders = Leaders(links, len(is_target))
         is_needed = is_target.clone()
-        is_needed[0] = True  # an unseen column may be a new series
+        is_needed[UNSEEN] = True  # an unseen column may be a new series
         is_needed[[link.leader for link in links]] = True
         self.register_buffer("is_needed", is_needed, persistent=False)
         self.drifting = drifting  # the ids of the columns whose covariates' effects are resized in each window

@@ -7,15 +7,13 @@ from numpy.typing import ArrayLike
 
 from inverter.data import Reading
 from inverter.files import PathLike
-from inverter.forecast.prediction import Numbers, Uncertainty
+from inverter.forecast.prediction import USUAL_LEVEL, Numbers, Uncertainty
 from inverter.relations import take_labels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from inverter.forecaster import Data, Forecaster
-
-USUAL_LEVEL = 80
 
 
 class Plots:

@@ -33,7 +33,7 @@ def plot_anomalies(
     found = events(detections).sort_values("peak", ascending=False)
     suspects = found["blame"].map(lambda cell: blamed_names(cell)[0])
     names = list(dict.fromkeys(suspects))[:MOST_PANELS]
-    table = table if table.source is None else table.source.table  # without its codes, which would flatten the rest
+    table = table.unclocked  # without its codes, which would flatten the rest
     series = pd.DataFrame(table.values, table.index(0, len(table.values)), table.names, copy=False)
 
     with canvas(path, (12, 3.4 + 1.3 * len(names))) as figure:

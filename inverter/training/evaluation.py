@@ -1,7 +1,5 @@
 """Scoring a fitted model on a table, and never silently on rows that it has learned from."""
 
-from dataclasses import replace
-
 from inverter.data.split import ChosenSplit, Split, SplitSpec, split_rows
 from inverter.data.windows import Windows
 from inverter.errors import InverterError, log, option
@@ -53,4 +51,4 @@ def _scores_of_fit(scores: Scores, level: float) -> Scores:
             f"later rows, or fit with {option('Training.split', '0.7,0.1,0.2')}."
         )
     log.warning("The model was refitted on all rows of this table, so these are the held-out scores from before that.")
-    return replace(scores, level=level, coverage=scores.coverages.get(level))
+    return scores.at_level(level)
